@@ -1,0 +1,30 @@
+# pythia-14m from 2,048 tokens to 8,192, in minutes on two CPU cores. The model is the only download.
+seed: 0
+
+base:
+  model: EleutherAI/pythia-14m
+
+corpus:
+  paths: python-stdlib # the long source files of the running Python's standard library
+
+target: 8k
+
+ladder:
+  - {length: 4k, steps: 30}
+  - {length: 8k, steps: 60, sequence_length: 4k} # trains on half its window, at a third of the cost
+
+recovery: [2k] # requests this short get a map of their own
+
+search:
+  rungs: {objective: perplexity, documents: 1, passes: 12}
+  target: {documents: 1, passes: 12}
+  recovery: {documents: 2, passes: 12}
+
+train:
+  learning_rate: 4e-5
+  warmup_steps: 5
+  short_share: 0.25 # short text under the base's own map, so that short context is kept
+  needles: 1
+
+resources:
+  checkpoint_minutes: 1

@@ -1,0 +1,4 @@
+from ropewalk.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+"""`search`, `perplexity` and `compare`: the commands that need no recipe."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from ropewalk.cli.output import AsJson, err, length_option, print_json
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.settings import (
+    EvolutionSearch,
+    FastSearch,
+    LongRope2Search,
+    Objective,
+    Precision,
+    Searched,
+)
+
+app = typer.Typer()
+
+Model = Annotated[str, typer.Option(metavar="M", help="A Hugging Face name, or a folder.")]
+Corpus = Annotated[
+    list[str], typer.Option(metavar="P", help="A file, folder or glob of text or JSONL. Repeatable.")
+]
+Length = Annotated[int, length_option(help="Tokens in each sequence, such as 16k.")]
+Window = Annotated[int | None, length_option(help="The model's own window, if its config's is not it.")]
+FieldName = Annotated[str, typer.Option(help="The key that holds a JSONL record's text.")]
+PrecisionName = Annotated[Precision, typer.Option()]
+ObjectiveName = Annotated[Objective | None, typer.Option(help="Default: perplexity; needle for longrope2.")]
+Passes = Annotated[float | None, typer.Option(help="The fast search's budget in full passes. Default: 32.")]
+Documents = Annotated[int | None, typer.Option(help="How many documents to search on.")]
+Seed = Annotated[int, typer.Option(min=0)]
+Devices = Annotated[int, typer.Option(min=1, help="GPUs, or CPU processes, that score side by side.")]
+
+_STRATEGIES: dict[str, type[Searched]] = {
+    "fast": FastSearch,
+    "evolution": EvolutionSearch,
+    "longrope2": LongRope2Search,
+}
+
+
+def _settings(strategy: str, **options: Any) -> Any:
+    kind = _STRATEGIES[strategy]
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    if foreign := sorted(given.keys() - kind.model_fields.keys()):
+        raise Refusal(f"--{foreign[0].replace('_', '-')} does not apply to the {strategy} strategy.")
+    return kind.parse(({"objective": "perplexity"} if kind is FastSearch else {}) | given, "Options")
+
+
+def _prepare_output(path: Path) -> None:
+    """Fail before the work, not after it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise Refusal(f"{path} is a folder. Name a file.")
+
+
+@app.command()
+def search(
+    context: typer.Context,
+    model: Model,
+    corpus: Corpus,
+    length: Length,
+    out: Annotated[Path, typer.Option(metavar="MAP", help="The map file to write.")],
+    objective: ObjectiveName = None,
+    strategy: Literal["fast", "evolution", "longrope2"] = "fast",
+    passes: Passes = None,
+    minutes: Annotated[float | None, typer.Option(help="The fast search's budget in time.")] = None,
+    start_tokens: Annotated[bool, typer.Option("--start-tokens", help="Search n̂ too.")] = False,
+    documents: Documents = None,
+    seed: Seed = 0,
+    devices: Devices = 1,
+    window: Window = None,
+    precision: PrecisionName = "float32",
+    field: FieldName = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Search a map for one length. The same command resumes after a kill."""
+    settings = _settings(
+        strategy,
+        objective=objective,
+        passes=passes,
+        minutes=minutes,
+        start_tokens=start_tokens,
+        documents=documents,
+    )
+    _prepare_output(out)
+    from ropewalk.api.search import search_map
+    from ropewalk.api.subject import Subject
+    from ropewalk.cli.progress import Display
+
+    subject = Subject(model, precision, window)
+    sequences = subject.shuffled(corpus, length, seed, field)
+    if size := subject.architecture.sliding_window:
+        err.print(f"Searching without the model's sliding window of {size:,} tokens.")
+    with Display() as display:
+        traces, report = context.obj.work / "searches", display.reporter("search")
+        result = search_map(subject, sequences, settings, seed, traces=traces, report=report, devices=devices)
+    result.write(out)
+    if as_json:
+        print_json(result)
+        return
+    cost = result.cost
+    print(f"Wrote {out}: {cost.evaluations} candidates, {cost.passes:.1f} passes, {cost.seconds:.0f} s.")
+    if result.replaced_by:
+        print(f"The formula '{result.replaced_by}' beat the search, so the file holds its map.")
+
+
+@app.command()
+def perplexity(
+    model: Model,
+    corpus: Corpus,
+    length: Length,
+    map_name: Annotated[
+        str | None, typer.Option("--map", metavar="MAP", help="A map file, or a formula.")
+    ] = None,
+    sliding: Annotated[
+        int | None, length_option(help="Read in half-overlapping windows of this size.")
+    ] = None,
+    window: Window = None,
+    precision: PrecisionName = "float32",
+    field: FieldName = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Score the first N tokens of each document that has as many."""
+    from ropewalk.api import perplexity as scoring
+    from ropewalk.api.subject import Subject
+    from ropewalk.cli.progress import Display
+
+    subject = Subject(model, precision, window)
+    rope_map = subject.read_map(map_name, length) if map_name else None
+    sequences = list(subject.openings(corpus, length, field))
+    with Display() as display:
+        result = scoring.perplexity(subject, sequences, rope_map, sliding, display.reporter("scoring"))
+    if as_json:
+        print_json(result)
+        return
+    print(
+        f"Perplexity {result.perplexity:.3f} over {result.tokens:,} tokens of {result.documents} document(s)."
+    )
+    if result.removed_sliding_window:
+        print(f"The model's sliding window of {result.removed_sliding_window:,} tokens was removed.")

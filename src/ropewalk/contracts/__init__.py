@@ -1,0 +1,1 @@
+"""Every stored format, and the digests, atomic writes and locks that keep it whole."""

@@ -1,0 +1,174 @@
+"""A stage as planned and as finished.
+
+A stage sees only its job. The job's `spec` and upstream keys make its key, so nothing can change a
+result without changing the key. `local` holds what must never enter a key.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from ropewalk.contracts.digests import Digest, digest_of
+from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.project import STAGES
+from ropewalk.contracts.settings import (
+    Gates,
+    Measuring,
+    Precision,
+    Resources,
+    Rung,
+    Split,
+    Splits,
+    Strategy,
+    Training,
+)
+
+VERSIONS = {
+    "base": 1,
+    "corpus": 1,
+    "check": 1,
+    "search": 1,
+    "finetune": 1,
+    "assemble": 1,
+    "evaluate": 1,
+    "gate": 1,
+    "seal": 1,
+    "register": 1,
+}
+"""Raise a kind's version when the same inputs would give another result. Its stages then rerun."""
+
+
+class BaseSpec(Strict):
+    kind: Literal["base"] = "base"
+    content: str
+    """A hub commit, or the digest of a folder's files."""
+    window: int
+    precision: Precision
+
+
+class CorpusSpec(Strict):
+    kind: Literal["corpus"] = "corpus"
+    content: Digest
+    field: str
+    splits: Splits
+    seed: int
+
+
+class Need(Strict):
+    stage: str
+    split: Split
+    length: int
+    needles: int
+
+
+class CheckSpec(Strict):
+    kind: Literal["check"] = "check"
+    needs: tuple[Need, ...]
+
+
+class SearchSpec(Strict):
+    kind: Literal["search"] = "search"
+    role: Literal["rung", "target", "recovery"]
+    length: int
+    search: Strategy
+    seed: int
+
+
+class FinetuneSpec(Strict):
+    kind: Literal["finetune"] = "finetune"
+    rung: Rung
+    train: Training
+    seed: int
+
+
+class EvaluateSpec(Strict):
+    kind: Literal["evaluate"] = "evaluate"
+    lengths: tuple[int, ...]
+    evaluation: Measuring
+    seed: int
+
+
+class GateSpec(Strict):
+    kind: Literal["gate"] = "gate"
+    gates: Gates
+
+
+class PlainSpec(Strict):
+    kind: Literal["assemble", "seal", "register"]
+
+
+Spec = BaseSpec | CorpusSpec | CheckSpec | SearchSpec | FinetuneSpec | EvaluateSpec | GateSpec | PlainSpec
+
+
+class Local(Strict):
+    model: str | None = None
+    files: dict[str, Digest] = {}  # noqa: RUF012
+    """The user's files that the stage reads, as they were when it was planned."""
+    resources: Resources = Resources()
+
+
+class Job(Document):
+    name: str
+    version: int
+    spec: Annotated[Spec, Field(discriminator="kind")]
+    upstream: dict[str, Path]
+    """The folder of each stage that this one reads, by role, relative to the project."""
+    local: Local = Local()
+
+    @property
+    def key(self) -> str:
+        keys = {role: folder.name for role, folder in self.upstream.items()}
+        return digest_of([self.version, self.spec, keys])[:16]
+
+    @property
+    def folder(self) -> Path:
+        return STAGES / self.name / self.key
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The spec's values, under dotted keys."""
+        return _flatten(self.spec.model_dump(mode="json"))
+
+
+def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+class StageRecord(Document):
+    """A stage's declared output, written last."""
+
+    job: Job
+    consumed: dict[str, Digest]
+    """By role: the digest of that upstream stage's products, as they were read."""
+    products: dict[str, Digest]
+    started: float
+    finished: float
+
+
+class Attempt(Document):
+    """Marks a stage that has begun. What it saved is resumed only from the same inputs."""
+
+    consumed: dict[str, Digest]
+    started: float
+
+
+class Pipeline(Document):
+    """The stages of one run, upstream first."""
+
+    recipe: str
+    key: str
+    """The key of the recipe's last stage, whether or not this run goes that far."""
+    jobs: tuple[Job, ...]
+
+    def find(self, name: str) -> Job | None:
+        return next((job for job in self.jobs if job.name == name), None)
+
+
+class Settings(Document):
+    """The recipe as a release records it: each stage's spec, with no paths."""
+
+    stages: dict[str, Annotated[Spec, Field(discriminator="kind")]]

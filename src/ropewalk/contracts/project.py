@@ -1,0 +1,50 @@
+"""Where things are in a project directory."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+WORK = Path(".ropewalk")
+STAGES = WORK / "stages"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", self.root.expanduser().resolve())
+
+    @property
+    def work(self) -> Path:
+        """Stage results, logs and caches. No release depends on it."""
+        return self.root / WORK
+
+    @property
+    def digest_cache(self) -> Path:
+        return self.work / "digests.json"
+
+    @property
+    def releases(self) -> Path:
+        return self.root / "releases"
+
+    @property
+    def ledger(self) -> Path:
+        return self.root / "ledger"
+
+    @property
+    def live(self) -> Path:
+        return self.root / "live"
+
+    @property
+    def mlflow(self) -> Path:
+        return self.root / "mlflow.db"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics.json"
+
+    def lock(self, name: str) -> FileLock:
+        """An operating-system lock: it ends with its holder, however that dies."""
+        return FileLock(self.work / "locks" / name)

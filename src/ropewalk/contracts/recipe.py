@@ -1,0 +1,86 @@
+"""The recipe: everything that a user decides about a run."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+
+from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.lengths import Length
+from ropewalk.contracts.settings import (
+    FastSearch,
+    Gates,
+    Keep,
+    Measuring,
+    Precision,
+    Resources,
+    Rung,
+    Splits,
+    Strategy,
+    Training,
+)
+
+STDLIB = "python-stdlib"
+"""In place of a corpus path: the long source files of the running Python's standard library."""
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+class Base(Strict):
+    model: Name
+    """A Hugging Face name, or a folder."""
+    revision: Name = "main"
+    """A branch, tag or commit. A project keeps the commit that it first resolved."""
+    window: Length | None = None
+    """L₀, if it is not the config's max_position_embeddings."""
+
+
+class Corpus(Strict):
+    paths: Annotated[tuple[Name, ...], BeforeValidator(as_list), Field(min_length=1)]
+    """Files, folders or globs of UTF-8 text or JSONL, or `python-stdlib`."""
+    field: Name = "text"
+    """The key that holds a JSONL record's text."""
+    splits: Splits = Splits()
+
+
+class Searches(Strict):
+    rungs: Strategy = FastSearch()
+    """On the base model, for each rung."""
+    target: Strategy = FastSearch()
+    """On the fine-tuned model."""
+    recovery: Strategy = FastSearch()
+    """On the fine-tuned model, for each recovery length, with a lower cap on the factors."""
+
+
+class Recipe(Document):
+    seed: NonNegativeInt = 0
+    base: Base
+    corpus: Corpus
+    target: Length
+    ladder: tuple[Rung, ...] = ()
+    """Fine-tuning rungs, shortest first. There may be none."""
+    recovery: Annotated[tuple[Length, ...], BeforeValidator(as_list)] = ()
+    """Requests up to each of these lengths get a map of their own."""
+    precision: Precision = "float32"
+    search: Searches = Searches()
+    train: Training = Training()
+    evaluation: Measuring = Measuring()
+    gates: Gates = Gates()
+    resources: Resources = Resources()
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if any(low.length >= high.length for low, high in pairwise(self.ladder)):
+            raise ValueError("the ladder's lengths must increase")
+        if any(low >= high for low, high in pairwise([*self.recovery, self.target])):
+            raise ValueError("recovery lengths must increase and stay below the target")
+        later = (self.search.target, self.search.recovery)
+        if isinstance(self.search.rungs, Keep) or (
+            not self.ladder and any(isinstance(strategy, Keep) for strategy in later)
+        ):
+            raise ValueError("the strategy 'keep' is for the target and recovery of a recipe with a ladder")
+        return self

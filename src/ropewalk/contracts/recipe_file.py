@@ -1,0 +1,87 @@
+"""Finding a recipe, reading its YAML and applying `--set`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.files import read_text
+from ropewalk.contracts.recipe import STDLIB, Recipe, as_list
+
+DEFAULT_RECIPE = "ropewalk.yaml"
+MAX_BYTES = 64 * 1024
+
+
+def shipped(name: str) -> Path:
+    """The Snakefile, rules, profiles or recipes: inside an installed wheel, or at a checkout's root."""
+    package = Path(__file__).parents[1]
+    wheel = package / "shipped" / name
+    return wheel if wheel.exists() else package.parents[1] / name
+
+
+def find_recipe(name: str | None, project: Path) -> Path:
+    built_in = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
+    places = [Path(name).expanduser(), project / name] if name else [project / DEFAULT_RECIPE]
+    for path in places:
+        if path.is_file():
+            return path
+    if name in built_in:
+        return built_in[name]
+    raise Refusal(f"There is no recipe at {places[0]}. Name a YAML file or one of: {', '.join(built_in)}.")
+
+
+def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
+    """Paths in the file resolve from its folder, and paths in `overrides` from the working directory."""
+    data = _parse_yaml(read_text(path, max_bytes=MAX_BYTES), path)
+    if not isinstance(data, dict):
+        raise Refusal(f"{path} must hold keys and values, such as 'target: 32k'.")
+    data = _resolve_paths(data, path.absolute().parent)
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise Refusal(f"--set takes KEY=VALUE, such as train.learning_rate=1e-5, not '{override}'.")
+        data = _with(data, key.strip().split("."), _parse_yaml(value, f"--set {key}"), key)
+    return Recipe.parse(_resolve_paths(data, Path.cwd()), f"{path} with --set" if overrides else path)
+
+
+def _parse_yaml(text: str, source: object) -> Any:
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except (YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" at line {mark.line + 1}" if mark else ""
+        raise Refusal(f"{source} is not valid YAML{where}: {getattr(error, 'problem', error)}") from None
+
+
+def _with(node: Any, keys: list[str], value: Any, name: str) -> Any:
+    """A copy of `node` with one value changed. Copying keeps the change out of YAML aliases."""
+    if not keys:
+        return value
+    key, *rest = keys
+    if isinstance(node, list):
+        if not key.isdecimal() or int(key) >= len(node):
+            raise Refusal(f"--set {name}: '{key}' must be an index below {len(node)}.")
+        return [_with(item, rest, value, name) if i == int(key) else item for i, item in enumerate(node)]
+    section = node if isinstance(node, dict) else {}
+    if isinstance(node, str) and name.startswith("search."):
+        section = {"strategy": node}
+    return {**section, key: _with(section.get(key), rest, value, name)}
+
+
+def _resolve_paths(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def resolve(name: Any) -> Any:
+        is_path = isinstance(name, str) and name not in ("", STDLIB)
+        return str(folder / Path(name).expanduser()) if is_path else name
+
+    base, corpus = data.get("base"), data.get("corpus")
+    # A model that is not written as a path, and is not a folder, is a hub name.
+    model = base.get("model") if isinstance(base, dict) else None
+    if isinstance(model, str) and (model.startswith((".", "~")) or Path(resolve(model)).is_dir()):
+        data = _with(data, ["base", "model"], resolve(model), "")
+    paths = as_list(corpus.get("paths")) if isinstance(corpus, dict) else None
+    if isinstance(paths, list):
+        data = _with(data, ["corpus", "paths"], [resolve(path) for path in paths], "")
+    return data

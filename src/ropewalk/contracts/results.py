@@ -1,0 +1,177 @@
+"""What stages produce."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import AllowInfNan, NonNegativeInt
+
+from ropewalk.contracts.digests import Digest
+from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.lengths import format_length
+from ropewalk.contracts.position import Regime, RopeMap
+from ropewalk.contracts.settings import Gates, Precision, Split, Training
+
+Measured = Annotated[float, AllowInfNan()]
+"""A broken model gives NaN. That is stored, and fails every gate."""
+
+
+def perplexity_of(loss: float) -> float:
+    return math.inf if loss > 700 else math.exp(loss)
+
+
+class StoredText(Strict):
+    name: str
+    digest: Digest
+    """Of its tokens."""
+    offset: NonNegativeInt
+    tokens: NonNegativeInt
+    group: int
+    """Near duplicates share a group, and so a split."""
+    split: Split
+
+
+class DataManifest(Document):
+    tokens_digest: Digest
+    documents: tuple[StoredText, ...]
+    empty: NonNegativeInt
+    """Documents that were left out because they hold no text."""
+
+
+class Candidate(Strict):
+    """One line of a search's trace."""
+
+    map: RopeMap
+    split: Split
+    losses: tuple[Measured, ...]
+    """The objective on each document. A candidate that was dropped early has only the first."""
+    passes: float
+    seconds: float
+
+
+class Cost(Strict):
+    passes: float = 0
+    seconds: float = 0
+    evaluations: int = 0
+
+
+class MapFile(RopeMap, Document):
+    """A map and how it was found. A map written by hand needs only `factors`."""
+
+    strategy: str | None = None
+    length: int | None = None
+    loss: Measured | None = None
+    cost: Cost = Cost()
+    check: Cost = Cost()
+    """The cost of the final comparison with the formulas."""
+    replaced_by: str | None = None
+    """The formula that won that comparison, if the search did not."""
+
+    @property
+    def map(self) -> RopeMap:
+        return RopeMap(**self.model_dump(include=set(RopeMap.model_fields)))
+
+
+class FoundRegime(Regime, Document):
+    """A search's result as later stages see it, with no time or cost that a rerun would change."""
+
+    weights_digest: Digest
+    """The weights that the map was found for."""
+
+
+class Backend(Strict):
+    device: str
+    attention: str
+    precision: Precision
+    torch: str
+    transformers: str
+
+
+class TrainingRecord(Document):
+    window: int
+    map: RopeMap
+    parent_weights_digest: Digest
+    weights_digest: Digest
+    settings: Training
+    optimizer_state: Literal["reset"] = "reset"
+    weighting: Literal["token"] = "token"
+    updates: int
+    tokens_per_length_bucket: dict[int, int]
+    evidence_distances: dict[int, int]
+    """How many answers had their evidence at most this many tokens back, by powers of two."""
+    backend: Backend
+
+
+class Passkey(Strict):
+    document: Digest
+    depth: float
+    distance: int
+    """Tokens from the start of the evidence to the answer."""
+    correct: bool
+    loss: Measured
+
+
+class Cell(Strict):
+    """The measurements at one length."""
+
+    length: int
+    loss: Measured
+    """The mean over `tokens` predicted tokens."""
+    tokens: int
+    passkeys: tuple[Passkey, ...]
+
+    @property
+    def perplexity(self) -> float:
+        return perplexity_of(self.loss)
+
+    @property
+    def accuracy(self) -> float:
+        return sum(item.correct for item in self.passkeys) / len(self.passkeys)
+
+    @property
+    def found(self) -> str:
+        return f"{sum(item.correct for item in self.passkeys)}/{len(self.passkeys)}"
+
+
+class Evaluation(Document):
+    model_digest: Digest
+    split: Split
+    items_digest: Digest
+    """Of every token that was shown. Two evaluations compare only if theirs are equal."""
+    backend: Backend
+    routed: tuple[Cell, ...]
+    """Each length under the regime that serves it."""
+    alone: dict[int, tuple[Cell, ...]]
+    """By regime limit: that regime's map at every length up to the limit."""
+
+
+class Check(Strict):
+    gate: str
+    length: int
+    alone: int | None
+    """The limit of the one map that was used, or null for the regime table."""
+    value: Measured
+    threshold: float
+    passed: bool
+    required: bool
+    """Whether the release depends on it. Otherwise only an export does."""
+
+    @property
+    def explanation(self) -> str:
+        under = f" under the {format_length(self.alone)} map alone" if self.alone else ""
+        bound = "at least" if self.gate == "passkey_accuracy" else "at most"
+        where = f"{self.gate} at {format_length(self.length)}{under}"
+        return f"{where} is {self.value:.3f}, and must be {bound} {self.threshold:g}"
+
+
+class Verdict(Document):
+    model_digest: Digest
+    split: Split
+    gates: Gates
+    checks: tuple[Check, ...]
+    failures: tuple[str, ...]
+    exportable: tuple[int, ...]
+    """Limits of the regimes whose map passed alone."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.failures

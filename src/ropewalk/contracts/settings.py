@@ -1,0 +1,190 @@
+"""The sections of a recipe. Each stage receives only the ones that it needs."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from ropewalk.contracts.document import Strict
+from ropewalk.contracts.lengths import Length
+
+Precision = Literal["float32", "bfloat16"]
+Split = Literal["train", "search", "dev", "test"]
+Objective = Literal["perplexity", "needle", "mixed"]
+Method = Literal[
+    "none", "pi", "ntk", "dynamic-ntk", "ntk-by-parts", "yarn", "llama3", "giraffe-power", "giraffe-truncated"
+]
+Share = Annotated[float, Field(ge=0, le=1)]
+Needles = Annotated[int, Field(ge=1, le=8)]
+
+
+class Splits(Strict):
+    """The share of documents held out for each purpose. The rest is for training."""
+
+    search: Annotated[float, Field(gt=0)] = 0.1
+    dev: Annotated[float, Field(gt=0)] = 0.1
+    test: Annotated[float, Field(gt=0)] = 0.15
+
+    @model_validator(mode="after")
+    def _leaves_training_data(self) -> Self:
+        if self.search + self.dev + self.test >= 1:
+            raise ValueError("the shares must add up to less than 1")
+        return self
+
+
+class Scored(Strict):
+    """What every strategy that scores candidates has in common."""
+
+    objective: Objective = "mixed"
+    """The mean loss on text, the mean loss on the answers to planted needles, or both."""
+    documents: PositiveInt = 3
+    """How many sequences each candidate is scored on."""
+    token_stride: PositiveInt = 8
+    """Score one text token in this many, the same ones for every candidate."""
+    needles: Needles = 8
+    """Needles in each sequence, spread evenly from its start."""
+    needle_weight: PositiveFloat = 0.1
+    """The needle loss's weight in the mixed objective."""
+    max_factor: Annotated[float, Field(ge=1)] | None = None
+    """The cap on every factor. By default it follows from the strategy and the extension ratio."""
+
+
+class FastSearch(Scored):
+    """A few knobs under a trust region, then pair-by-pair refinement."""
+
+    strategy: Literal["fast"] = "fast"
+    passes: PositiveFloat = 32
+    """The budget, in full-length forward passes that score every token of the search documents."""
+    minutes: PositiveFloat | None = None
+    """A budget in time as well. Whichever runs out first ends the search."""
+    start_tokens: bool = False
+    """Search n̂ too. No stock runtime can run the result."""
+
+
+class Evolved(Scored):
+    token_stride: PositiveInt = 1
+    population: Annotated[int, Field(ge=3)] = 64
+    mutations: PositiveInt = 16
+    parents: Annotated[int, Field(ge=2)] = 32
+    probability: Annotated[float, Field(gt=0, le=1)] = 0.3
+    """The chance that a mutation changes each gene."""
+    generations: PositiveInt = 40
+
+
+class EvolutionSearch(Evolved):
+    """Algorithm 1 of LongRoPE (Ding et al., 2024)."""
+
+    strategy: Literal["evolution"] = "evolution"
+    objective: Objective = "perplexity"
+    documents: PositiveInt = 5
+    crossovers: NonNegativeInt = 16
+    start_tokens: bool = False
+    """Search n̂ too, as the paper does. No stock runtime can run the result."""
+
+
+class LongRope2Search(Evolved):
+    """The search of LongRoPE2 (Shang et al., 2025)."""
+
+    strategy: Literal["longrope2"] = "longrope2"
+    objective: Objective = "needle"
+    documents: PositiveInt = 10
+    needles: Needles = 1
+    mutations: PositiveInt = 32
+
+
+class Formula(Strict):
+    """A closed-form map in place of a search."""
+
+    strategy: Method
+
+
+class Keep(Strict):
+    """The last rung's map, unchanged."""
+
+    strategy: Literal["keep"]
+
+
+def _expand(value: Any) -> Any:
+    """`yarn` is short for `{strategy: yarn}`, and the strategy is `fast` unless one is named."""
+    if isinstance(value, str):
+        return {"strategy": value}
+    return {"strategy": "fast", **value} if isinstance(value, dict) else value
+
+
+Searched = FastSearch | EvolutionSearch | LongRope2Search
+Strategy = Annotated[Searched | Formula | Keep, Field(discriminator="strategy"), BeforeValidator(_expand)]
+
+
+class Rung(Strict):
+    length: Length
+    """The window that this rung's map is searched for."""
+    steps: PositiveInt
+    sequence_length: Length | None = None
+    """The length of long training sequences, if shorter than the window."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.trained_length > self.length:
+            raise ValueError("sequence_length cannot exceed the rung's length")
+        return self
+
+    @property
+    def trained_length(self) -> int:
+        return self.sequence_length or self.length
+
+
+class Training(Strict):
+    """AdamW on all weights. Each rung starts a new optimiser and a new schedule."""
+
+    learning_rate: PositiveFloat = 2e-5
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    warmup_steps: NonNegativeInt = 10
+    betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]] = (0.9, 0.95)
+    weight_decay: NonNegativeFloat = 0.0
+    max_grad_norm: PositiveFloat = 1.0
+    batch_size: PositiveInt = 1
+    """Samples per update. A sample is one long sequence, or as many short ones as fit in it."""
+    short_share: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    """The share of samples that are short text under the base's own map."""
+    needle_share: Share = 1.0
+    """The share of sequences that hold needles and end by asking for them."""
+    needles: Needles = 1
+    """The most needles in one sequence."""
+    needle_weight: NonNegativeFloat = 0.1
+    """The weight of the answers' mean loss, beside the text's."""
+
+
+class Measuring(Strict):
+    split: Literal["test", "dev"] = "test"
+    """Use dev while tuning. Only a release that was measured on test can pass."""
+    documents: PositiveInt = 8
+    """Sequences of the target's length, for perplexity."""
+    passkeys: PositiveInt = 15
+    """Items at each length below the target, spread evenly over depths."""
+    target_passkeys: PositiveInt = 30
+
+
+class Gates(Strict):
+    short_perplexity: PositiveFloat = 1.05
+    """The highest ratio to the base's perplexity, within the base's window."""
+    long_perplexity: PositiveFloat = 1.10
+    """The highest ratio at each longer length. The base reads the same tokens in sliding windows."""
+    passkey_accuracy: Share = 0.8
+    """The lowest accuracy at each length."""
+    exported_short_perplexity: PositiveFloat = 1.15
+    """`short_perplexity` for one map that serves every length, as in an export."""
+
+
+class Resources(Strict):
+    """How the work is done. Nothing here makes a stage stale."""
+
+    devices: PositiveInt = 1
+    """Processes that score a search's candidates side by side: one per GPU, or CPU ranks."""
+    checkpoint_minutes: NonNegativeFloat = 10

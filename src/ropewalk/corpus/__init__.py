@@ -1,0 +1,1 @@
+"""Text: reading, splitting and storing it, and planting synthetic items in it."""

@@ -1,0 +1,71 @@
+"""Assigning documents to splits, with near duplicates kept together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from datasketch import MinHash, MinHashLSH
+from scipy.cluster.hierarchy import DisjointSet
+
+from ropewalk.contracts.digests import digest_of
+from ropewalk.contracts.settings import Split, Splits
+from ropewalk.corpus.codec import Tokens
+
+_SHINGLE = 8
+_SKETCH = 512
+_SIMILARITY = 0.5
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+def sketch(tokens: Tokens) -> MinHash:
+    """A MinHash of the document's 8-token shingles. Only the 512 lowest hashes enter, for speed."""
+    width = min(_SHINGLE, len(tokens))
+    hashes = np.zeros(len(tokens) - width + 1, np.uint64)
+    for shift in range(width):
+        hashes = (hashes + tokens[shift : shift + len(hashes)].astype(np.uint64)) * _MIX
+        hashes ^= hashes >> np.uint64(29)
+    minhash = MinHash()
+    minhash.update_batch([value.tobytes() for value in np.unique(hashes)[:_SKETCH]])
+    return minhash
+
+
+def group_duplicates(sketches: Sequence[MinHash]) -> list[int]:
+    """For each document, the index of the first one in its group."""
+    # The index favours recall, and the estimate below then decides.
+    index = MinHashLSH(threshold=_SIMILARITY, weights=(0.1, 0.9))
+    groups = DisjointSet(range(len(sketches)))
+    for number, minhash in enumerate(sketches):
+        for other in index.query(minhash):
+            if not groups.connected(number, other) and minhash.jaccard(sketches[other]) >= _SIMILARITY:
+                groups.merge(number, other)
+        index.insert(number, minhash)
+    first: dict[int, int] = {}
+    return [first.setdefault(groups[number], number) for number in range(len(sketches))]
+
+
+def assign_splits(
+    groups: Sequence[int], lengths: Sequence[int], digests: Sequence[str], splits: Splits, seed: int
+) -> list[Split]:
+    """Deal groups out from the longest down, so that every split gets long documents at any target.
+
+    The first four go one to each split. Each later one goes to the split furthest below its share.
+    The seed shuffles groups whose lengths are within the same power of two.
+    """
+    shares: dict[Split, float] = {
+        "test": splits.test,
+        "search": splits.search,
+        "dev": splits.dev,
+        "train": 1 - splits.test - splits.search - splits.dev,
+    }
+    longest: dict[int, int] = defaultdict(int)
+    for group, length in zip(groups, lengths, strict=True):
+        longest[group] = max(longest[group], length)
+    order = sorted(
+        longest, key=lambda group: (-longest[group].bit_length(), digest_of([seed, digests[group]]))
+    )
+    dealt: Counter[Split] = Counter()
+    chosen: dict[int, Split] = {}
+    for group in order:
+        chosen[group] = min(shares, key=lambda split: dealt[split] / shares[split])
+        dealt[chosen[group]] += 1
+    return [chosen[group] for group in groups]

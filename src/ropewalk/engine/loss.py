@@ -1,0 +1,68 @@
+"""Cross-entropy in tiles of the logits. No tokens × vocabulary tensor ever exists."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# A CPU tile stays in cache between its matmul and its exponential. A GPU wants fewer, larger kernels.
+_TILE = {"cpu": (512, 2048), "cuda": (4096, 16384)}
+
+
+def _linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x·weightᵀ. On AMD processors oneDNN does this in about half the time of torch's default, MKL."""
+    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")  # type: ignore[no-any-return]
+    return x @ weight.T
+
+
+@torch.no_grad()
+def _tiled(
+    hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's loss and, given `weights`, the gradients of their weighted sum.
+
+    hidden [T, H], head [V, H], targets and weights [T] → losses [T], d_hidden [T, H], d_head [V, H].
+    Taking the gradients while a block of rows is at hand saves computing its logits twice.
+    """
+    height, width = _TILE[hidden.device.type]
+    like: dict[str, Any] = {"dtype": torch.float32, "device": hidden.device}
+    losses = torch.empty(len(hidden), **like)
+    d_hidden = torch.zeros(hidden.shape if weights is not None else 0, **like)
+    d_head = torch.zeros(head.shape if weights is not None else 0, **like)
+    tiles = head.split(width)
+    for start in range(0, len(hidden), height):
+        rows = slice(start, start + height)
+        x, wanted = hidden[rows], targets[rows]
+        peaks, totals, kept = [], [], []
+        for tile in tiles:
+            logits = _linear(x, tile).float()  # [height, width]
+            peaks.append(logits.amax(1))
+            totals.append(logits.sub_(peaks[-1][:, None]).exp_().sum(1))
+            if weights is not None:
+                kept.append(logits.to(x.dtype))
+        normaliser = (torch.stack(peaks) + torch.stack(totals).log()).logsumexp(0)
+        losses[rows] = normaliser - (x.float() * head[wanted].float()).sum(1)
+        if weights is None:
+            continue
+        # d_logits = weight·(softmax − one-hot), with softmax = exponentials·exp(peak − normaliser).
+        weight = weights[rows, None]
+        for tile, d_tile, peak, exponentials in zip(tiles, d_head.split(width), peaks, kept, strict=True):
+            scale = weight * (peak - normaliser).exp()[:, None]
+            d_hidden[rows] += scale * _linear(exponentials, tile.T)
+            d_tile += _linear((scale * x).to(x.dtype).T, exponentials.T).T
+        d_hidden[rows] -= weight * head[wanted]
+        d_head.index_add_(0, wanted, -weight * x)
+    return losses, d_hidden, d_head
+
+
+def token_losses(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
+    """[T, H], [V, H], [T] → [T], with no gradient."""
+    return _tiled(hidden, head, targets)[0]
+
+
+def backward_losses(hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """`token_losses`, which also backpropagates their weighted sum through `hidden` and `head`."""
+    losses, d_hidden, d_head = _tiled(hidden.detach(), head.detach(), targets, weights)
+    torch.autograd.backward([hidden, head], [d_hidden.to(hidden.dtype), d_head.to(head.dtype)])
+    return losses

@@ -1,0 +1,66 @@
+"""The rotary module that replaces a model's own. It holds no map: each request brings its own."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+
+from ropewalk.contracts.position import Geometry, RopeMap
+from ropewalk.rope.formulas import factors_of
+
+# By module, so that two models in one thread never see each other's maps.
+_BOUND: ContextVar[dict[int, Sequence[RopeMap]]] = ContextVar("ropewalk_maps")
+
+
+def phases(geometry: Geometry, rope_map: RopeMap, positions: Tensor) -> Tensor:
+    """[..., T] positions → [..., T, pairs] angles in float64. float32 is 0.12 rad off at 2048k."""
+    geometry.check(rope_map)
+    frequencies = torch.tensor(geometry.frequencies, dtype=torch.float64, device=positions.device)
+    scaled = frequencies / torch.from_numpy(factors_of(rope_map)).to(positions.device)
+    n = positions[..., None].to(torch.float64)
+    return n * (
+        torch.where(n < rope_map.start_tokens, frequencies, scaled) if rope_map.start_tokens else scaled
+    )
+
+
+class MappedRotary(nn.Module):
+    """It has no buffers, so casting the model cannot round the frequencies."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        super().__init__()
+        self.geometry = geometry
+
+    @property
+    def bound(self) -> Sequence[RopeMap] | None:
+        return _BOUND.get({}).get(id(self))
+
+    @contextmanager
+    def bind(self, maps: Sequence[RopeMap]) -> Iterator[None]:
+        """In this thread or task, use one map for all rows, or one for each."""
+        token = _BOUND.set(_BOUND.get({}) | {id(self): maps})
+        try:
+            yield
+        finally:
+            _BOUND.reset(token)
+
+    def forward(self, x: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
+        """[B or 1, T] positions → cos and sin, each [B or 1, T, 2·pairs], in the half-split layout."""
+        maps = self.bound
+        if maps is None:
+            raise RuntimeError("no map is bound to this request")
+        if len(set(maps)) == 1:
+            return self._table(maps[0], position_ids, x.dtype)
+        # Beam search repeats each row, so one map may cover several.
+        rows = position_ids.expand(len(x), -1).chunk(len(maps))
+        cos, sin = zip(
+            *(self._table(m, row, x.dtype) for m, row in zip(maps, rows, strict=True)), strict=True
+        )
+        return torch.cat(cos), torch.cat(sin)
+
+    def _table(self, rope_map: RopeMap, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        angles = phases(self.geometry, rope_map, positions)
+        scale = self.geometry.attention_factor * rope_map.attention_factor
+        cos, sin = ((wave(angles) * scale).to(dtype).tile(2) for wave in (torch.cos, torch.sin))
+        return cos, sin

@@ -1,0 +1,1 @@
+"""Bundles, the ledger, and what follows from the ledger."""

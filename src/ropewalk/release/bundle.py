@@ -1,0 +1,80 @@
+"""A bundle's layout, its two digests, and checking every byte of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from ropewalk.contracts.digests import Digest, digest_of, file_digest
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.files import list_files
+from ropewalk.contracts.manifest import Manifest
+from ropewalk.contracts.position import Position
+from ropewalk.contracts.results import Verdict
+
+MANIFEST = "ropewalk.json"
+POSITION = "position.json"
+EVIDENCE = "evidence"
+VERDICT = f"{EVIDENCE}/verdict.json"
+
+
+def model_digest(files: dict[str, str]) -> str:
+    """Covers weights, tokenizer, config and regimes, and no time or cost."""
+    return digest_of({name: digest for name, digest in files.items() if "/" not in name and name != MANIFEST})
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    digest: str
+    manifest: Manifest
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """None for the unextended base, which the gates measure others against."""
+        return Verdict.read(self.folder / VERDICT) if self.manifest.parent_release_digest else None
+
+    @property
+    def passed(self) -> bool:
+        return (verdict := self.verdict) is None or verdict.passed
+
+
+def verify(folder: Path, expected: str | None = None, digest: Callable[[Path], str] = file_digest) -> Bundle:
+    """Check a bundle against its manifest, and the manifest against `expected` or a digest for a name."""
+    folder = folder.resolve()  # once, so that a promotion cannot move `live` under the reader
+
+    def damaged(name: str, fault: str) -> Refusal:
+        return Refusal(f"The release in {folder} is damaged: {name} {fault}.")
+
+    if not (folder / MANIFEST).is_file():
+        raise Refusal(f"There is no release in {folder}: {MANIFEST} is missing.")
+    found = digest(folder / MANIFEST)
+    if found != (expected or _as_digest(folder.name) or found):
+        raise damaged(MANIFEST, "has changed")
+    manifest = Manifest.read(folder / MANIFEST)
+    present = set(list_files(folder)) - {MANIFEST}
+    if extra := sorted(present - set(manifest.files)):
+        raise damaged(extra[0], "does not belong to it")
+    for name, wanted in manifest.files.items():
+        if not (folder / name).is_file():
+            raise damaged(name, "is missing")
+        if digest(folder / name) != wanted:
+            raise damaged(name, "has changed")
+
+    bundle = Bundle(folder, found, manifest)
+    position, contract = Position.read(folder / POSITION), manifest.position_contract
+    if (position.geometry, position.regimes) != (contract.geometry, contract.regimes):
+        raise damaged(MANIFEST, f"disagrees with {POSITION}")
+    if model_digest(manifest.files) != manifest.model_digest:
+        raise damaged(MANIFEST, "names another model than its files make")
+    if (verdict := bundle.verdict) and verdict.model_digest != manifest.model_digest:
+        raise damaged(VERDICT, "is about another model")
+    return bundle
+
+
+def _as_digest(name: str) -> str | None:
+    try:
+        return TypeAdapter(Digest).validate_python(name)
+    except ValidationError:
+        return None

@@ -1,0 +1,81 @@
+"""The project's MLflow store, and its model registry as a mirror of the ledger."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from ropewalk.contracts.files import staged, write_bytes
+from ropewalk.contracts.project import Project
+from ropewalk.release.ledger import Ledger
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+RELEASE_TAG = "ropewalk.release"
+_EXPERIMENT = "ropewalk"
+
+
+@contextmanager
+def tolerating_mlflow() -> Iterator[None]:
+    """MLflow only mirrors other records, so nothing that goes wrong in it may block a run or a rollback."""
+    try:
+        yield
+    except Exception as error:
+        logging.getLogger(__name__).warning("MLflow is not up to date, and will be retried: %s", error)
+
+
+def open_store(project: Project) -> tuple["MlflowClient", str]:
+    """A client, and the experiment's id."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+    from mlflow import MlflowClient
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    with project.lock("mlflow-store"):
+        if not project.mlflow.exists():  # a kill during the first migration would ruin the file
+            with staged(project.mlflow) as draft:
+                artifacts = (project.work / "mlflow").as_uri()
+                store = SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", artifacts)
+                store.create_experiment(_EXPERIMENT)
+                store.engine.dispose()
+    uri = f"sqlite:///{quote(str(project.mlflow))}"
+    client = MlflowClient(uri, uri)
+    experiment = client.get_experiment_by_name(_EXPERIMENT)
+    return client, experiment.experiment_id if experiment else client.create_experiment(_EXPERIMENT)
+
+
+def _state(ledger: Ledger) -> bytes:
+    return str(ledger.head).encode()
+
+
+def is_current(ledger: Ledger) -> bool:
+    """Answers without importing MLflow, which takes a second or more."""
+    marker = ledger.project.work / "mirrored"
+    mirrored = ledger.project.mlflow.exists() and marker.exists() and marker.read_bytes() == _state(ledger)
+    return not ledger.entries or mirrored
+
+
+def mirror(ledger: Ledger) -> None:
+    """One version for each release, and the alias `live`. The caller holds the ledger's lock."""
+    if is_current(ledger):
+        return
+    project = ledger.project
+    client, experiment = open_store(project)
+    name = _EXPERIMENT
+    if not client.search_registered_models(f"name = '{name}'"):
+        client.create_registered_model(name)
+    versions = {
+        each.tags.get(RELEASE_TAG): each.version for each in client.search_model_versions(f"name = '{name}'")
+    }
+    for digest, registration in ledger.releases.items():
+        if digest not in versions:
+            runs = client.search_runs([experiment], f"tags.`{RELEASE_TAG}` = '{digest}'")
+            tags = {RELEASE_TAG: digest} | {f"ropewalk.{key}": value for key, value in registration}
+            source = (project.releases / digest).as_uri()
+            run_id = runs[0].info.run_id if runs else None
+            versions[digest] = client.create_model_version(name, source, run_id, tags).version
+    client.set_registered_model_alias(name, "live", versions[ledger.live])
+    write_bytes(project.work / "mirrored", _state(ledger))

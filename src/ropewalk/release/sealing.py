@@ -1,0 +1,108 @@
+"""Adding the evidence and the manifest to a model that has been evaluated."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from ropewalk.contracts.digests import canonical, digest_of, file_digest, folder_digests
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.files import write_bytes
+from ropewalk.contracts.jobs import Settings
+from ropewalk.contracts.manifest import (
+    AdaptationContract,
+    AdaptationStage,
+    EvidenceContract,
+    LengthContract,
+    Manifest,
+    RuntimeContract,
+)
+from ropewalk.contracts.position import Position
+from ropewalk.contracts.results import DataManifest, Evaluation, MapFile, TrainingRecord, Verdict
+from ropewalk.engine.source import TOKENIZER, WEIGHTS, part_digest
+from ropewalk.release.assembly import position_contract
+from ropewalk.release.bundle import EVIDENCE, MANIFEST, POSITION, VERDICT, model_digest
+
+
+class Adaptation(NamedTuple):
+    name: str
+    record: MapFile | TrainingRecord
+    weights_digest: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    settings: Settings
+    data: DataManifest
+    adaptations: Sequence[Adaptation]
+    baseline: Evaluation
+    evaluation: Evaluation
+    verdict: Verdict
+    suite_version: int
+
+
+def seal(
+    model: Path, base: Path, evidence: Evidence, removed_sliding_window: int | None, folder: Path
+) -> None:
+    """Write into `folder` what turns the files of `model` into a release. They are not touched."""
+    files = folder_digests(model)
+    if {evidence.evaluation.model_digest, evidence.verdict.model_digest} != {model_digest(files)}:
+        raise Refusal(f"The model in {model} is not the one that was evaluated.")
+
+    def add(name: str, content: object) -> str:
+        write_bytes(folder / name, canonical(content))
+        files[name] = file_digest(folder / name)
+        return files[name]
+
+    add(f"{EVIDENCE}/settings.json", evidence.settings)
+    stages = []
+    for name, record, weights in evidence.adaptations:
+        add(path := f"{EVIDENCE}/{name}.json", record)
+        replaced = isinstance(record, TrainingRecord) and record.weights_digest != weights
+        stages.append(
+            AdaptationStage(name=name, evidence=path, weights_sha256=weights, weights_replaced=replaced)
+        )
+    rungs = [each.record for each in evidence.adaptations if isinstance(each.record, TrainingRecord)]
+    tokens = sum((Counter(rung.tokens_per_length_bucket) for rung in rungs), Counter[int]())
+    adaptation = AdaptationContract(
+        stages=tuple(stages),
+        data_manifest_sha256=add(f"{EVIDENCE}/data.json", evidence.data),
+        optimizer_manifest_sha256=digest_of([rung.settings for rung in rungs]) if rungs else None,
+        tokens_per_length_bucket=tokens,
+    )
+    backend = evidence.evaluation.backend
+    proof = EvidenceContract(
+        quality_suite_version=evidence.suite_version,
+        evaluation_sha256=add(f"{EVIDENCE}/evaluation.json", evidence.evaluation),
+        runtime_manifest_sha256=digest_of(backend),
+        short_context_baseline_sha256=add(f"{EVIDENCE}/baseline.json", evidence.baseline),
+        verdict_sha256=add(VERDICT, evidence.verdict),
+    )
+
+    parent, position = Manifest.read(base / MANIFEST), Position.read(model / POSITION)
+    digests = {
+        "weights_sha256": part_digest(files, WEIGHTS),
+        "tokenizer_sha256": part_digest(files, TOKENIZER),
+        "adaptation_parent_sha256": parent.checkpoint.weights_sha256,
+    }
+    Manifest(
+        model_digest=model_digest(files),
+        parent_release_digest=file_digest(base / MANIFEST),
+        files=files,
+        checkpoint=parent.checkpoint.model_copy(update=digests),
+        length_contract=LengthContract(
+            original_max_position_embeddings=position.geometry.window,
+            configured_max_position_embeddings=position.target.limit,
+            training_length_distribution={length: count / tokens.total() for length, count in tokens.items()},
+            evaluated_prompt_lengths=tuple(cell.length for cell in evidence.evaluation.routed),
+        ),
+        position_contract=position_contract(position, removed_sliding_window),
+        runtime_contract=RuntimeContract(
+            cache_dtype=backend.precision,
+            backend=f"transformers {backend.transformers}, torch {backend.torch}, "
+            f"{backend.attention}, {backend.device}",
+        ),
+        adaptation_contract=adaptation,
+        evidence_contract=proof,
+    ).write(folder / MANIFEST)

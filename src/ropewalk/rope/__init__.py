@@ -1,0 +1,1 @@
+"""Maps: their formulas, their regimes and their Hugging Face spelling."""

@@ -1,0 +1,1 @@
+"""Finding a map for one model and one length."""

@@ -1,0 +1,82 @@
+"""`ropewalk run`: hand what is stale to Snakemake, and watch it."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+import psutil
+from filelock import Timeout
+
+from ropewalk.contracts.digests import digest_of
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.jobs import Pipeline
+from ropewalk.contracts.project import WORK, Project
+from ropewalk.contracts.recipe_file import shipped
+from ropewalk.workflow.dag import mark_stages, publish
+from ropewalk.workflow.folder import LOG, StageFolder
+from ropewalk.workflow.staleness import Step
+
+_POLL_SECONDS = 0.25
+
+
+def run(
+    project: Project,
+    pipeline: Pipeline,
+    steps: Sequence[Step],
+    options: Sequence[str],
+    tick: Callable[[], None],
+) -> None:
+    """`options` go to Snakemake, whose output is then shown. `tick` is called while it works."""
+    # The records' names are what shows progress, so they are set at once unless another run is using them.
+    with suppress(Timeout), project.lock("run").acquire(timeout=0):
+        mark_stages(project, steps)
+        if not options and all(step.cached for step in steps):
+            publish(project, pipeline)
+            return
+    frozen = WORK / "runs" / f"{digest_of(pipeline)[:16]}.json"
+    pipeline.write(project.root / frozen)
+    log_path = (project.root / frozen).with_suffix(".log")
+    command = [
+        *(sys.executable, "-P", "-m", "snakemake"),
+        *("--snakefile", str(shipped("Snakefile")), "--config", f"pipeline={frozen}"),
+        *("--workflow-profile", str(shipped("profiles") / "default" / "config.yaml")),
+        *("--cores", str(_usable_cores()), *options),
+    ]
+    with log_path.open("wb") as log:
+        output = 2 if options else log.fileno()
+        process = subprocess.Popen(
+            command, cwd=project.root, stdout=output, stderr=output, stdin=subprocess.DEVNULL
+        )
+    _supervise(process, tick)
+    if not process.returncode:
+        return
+    for stage in (StageFolder.of(project, job) for job in pipeline.jobs):
+        if cause := stage.failure():
+            raise Refusal(f"{stage.name} failed: {cause}\nIts log is {stage.path / LOG}")
+    raise Refusal("Snakemake failed." if options else f"Snakemake failed. Its log is {log_path}")
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _supervise(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> None:
+    """On Ctrl-C or SIGTERM, end the stages too. They are safe to kill, and the next run resumes them."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        while process.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
+            tick()
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        if process.poll() is None:
+            family = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.wait()

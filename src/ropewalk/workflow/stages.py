@@ -1,0 +1,122 @@
+"""From a recipe to its stages."""
+
+from ropewalk.contracts.digests import DigestCache
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.jobs import (
+    VERSIONS,
+    BaseSpec,
+    CheckSpec,
+    CorpusSpec,
+    EvaluateSpec,
+    FinetuneSpec,
+    GateSpec,
+    Job,
+    Local,
+    Need,
+    Pipeline,
+    PlainSpec,
+    SearchSpec,
+    Spec,
+)
+from ropewalk.contracts.lengths import format_length
+from ropewalk.contracts.project import Project
+from ropewalk.contracts.recipe import Recipe
+from ropewalk.contracts.settings import FastSearch, Scored, Split
+from ropewalk.workflow.inputs import identify_base, identify_corpus
+
+
+def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | None = None) -> Pipeline:
+    with DigestCache(project.digest_cache) as digest:
+        model, architecture = identify_base(recipe.base, project, digest)
+        text = identify_corpus(recipe.corpus, digest)
+    window = recipe.base.window or architecture.geometry.window
+    for length in (recipe.target, *(rung.length for rung in recipe.ladder)):
+        if length <= window:
+            raise Refusal(
+                f"The target and every rung must exceed the base's {window:,} tokens; {length:,} does not."
+            )
+
+    jobs: list[Job] = []
+    seed, here = recipe.seed, Local(resources=recipe.resources)
+
+    def add(name: str, spec: Spec, upstream: dict[str, Job], local: Local = here) -> Job:
+        folders = {role: job.folder for role, job in upstream.items()}
+        jobs.append(Job(name=name, version=VERSIONS[spec.kind], spec=spec, upstream=folders, local=local))
+        return jobs[-1]
+
+    base_spec = BaseSpec(content=model.content, window=window, precision=recipe.precision)
+    base = add("base", base_spec, {}, Local(model=recipe.base.model, files=model.files))
+    corpus_spec = CorpusSpec(
+        content=text.content, field=recipe.corpus.field, splits=recipe.corpus.splits, seed=seed
+    )
+    data = {"base": base, "corpus": add("corpus", corpus_spec, {"base": base}, Local(files=text.files))}
+
+    anchor: dict[str, Job] = {}
+    weights: dict[str, Job] = {}
+    regimes: dict[int, Job] = {}
+    for rung in recipe.ladder:
+        label = format_length(rung.length)
+        spec = SearchSpec(role="rung", length=rung.length, search=recipe.search.rungs, seed=seed)
+        anchor = {"anchor": add(f"search-{label}", spec, data | anchor)}
+        training = FinetuneSpec(rung=rung, train=recipe.train, seed=seed)
+        weights = {"weights": add(f"finetune-{label}", training, data | weights | {"map": anchor["anchor"]})}
+    if recipe.ladder and max(recipe.recovery, default=0) < recipe.ladder[-1].length < recipe.target:
+        regimes[recipe.ladder[-1].length] = anchor["anchor"]
+    spec = SearchSpec(role="target", length=recipe.target, search=recipe.search.target, seed=seed)
+    regimes[recipe.target] = add("search-target", spec, data | anchor | weights)
+    for length in recipe.recovery:
+        spec = SearchSpec(role="recovery", length=length, search=recipe.search.recovery, seed=seed)
+        regimes[length] = add(f"recovery-{format_length(length)}", spec, data | anchor | weights)
+
+    table = {f"regime-{limit}": job for limit, job in regimes.items()}
+    assembled = add("assemble", PlainSpec(kind="assemble"), {"base": base} | weights | table)
+    doublings = (window << step for step in range((recipe.target // window).bit_length()))
+    measuring = EvaluateSpec(
+        lengths=tuple(sorted({*doublings, *regimes})), evaluation=recipe.evaluation, seed=seed
+    )
+    baseline = add("evaluate-base", measuring, data)
+    evaluation = add("evaluate-candidate", measuring, data | {"model": assembled})
+    add(
+        "gate",
+        GateSpec(gates=recipe.gates),
+        {"model": assembled, "baseline": baseline, "evaluation": evaluation},
+    )
+    sealed = add("seal", PlainSpec(kind="seal"), {job.name: job for job in jobs})
+    last = add("register", PlainSpec(kind="register"), {"base": base, "model": assembled, "seal": sealed})
+
+    # Nothing reads the check, so that the target enters no other stage's key. It only runs first.
+    chosen = _ancestry(jobs, until) if until else list(jobs)
+    if needs := tuple(need for job in chosen for need in _needs(job, window)):
+        chosen = [*chosen[:2], add("check", CheckSpec(needs=needs), data), *chosen[2:]]
+    return Pipeline(recipe=name, key=last.key, jobs=tuple(chosen))
+
+
+def _ancestry(jobs: list[Job], name: str) -> list[Job]:
+    wanted = {job.folder for job in jobs if job.name == name}
+    if not wanted:
+        raise Refusal(f"--until takes one of: {', '.join(job.name for job in jobs)}.")
+    for job in reversed(jobs):
+        if job.folder in wanted:
+            wanted.update(job.upstream.values())
+    return [job for job in jobs if job.folder in wanted]
+
+
+def _needs(job: Job, window: int) -> list[Need]:
+    """The sequences that a stage will ask the corpus for."""
+    wanted: list[tuple[Split, int, int]] = []
+    match job.spec:
+        case SearchSpec(search=Scored() as settings, length=length):
+            needles = 0 if settings.objective == "perplexity" else settings.needles
+            wanted = [("search", length, needles)]
+            if isinstance(settings, FastSearch):
+                wanted.append(("dev", length, needles))
+        case FinetuneSpec(rung=rung, train=train):
+            needles = train.needles if train.needle_share else 0
+            wanted = [("train", rung.trained_length, needles)]
+            if train.short_share:
+                wanted.append(("train", min(window, rung.trained_length), needles))
+        case EvaluateSpec(lengths=lengths, evaluation=measuring):
+            wanted = [(measuring.split, length, 1) for length in (lengths[-1], lengths[0])]
+    return [
+        Need(stage=job.name, split=split, length=length, needles=needles) for split, length, needles in wanted
+    ]

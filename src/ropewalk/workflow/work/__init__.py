@@ -1,0 +1,1 @@
+"""What each kind of stage does: read its inputs, call one job, write its products."""

@@ -1,0 +1,120 @@
+"""The stages that run a model."""
+
+from ropewalk.contracts.digests import folder_digests
+from ropewalk.contracts.jobs import EvaluateSpec, FinetuneSpec, SearchSpec
+from ropewalk.contracts.position import Position
+from ropewalk.contracts.results import Evaluation, FoundRegime, MapFile, TrainingRecord
+from ropewalk.contracts.settings import FastSearch, Formula, Keep, Searched, Split
+from ropewalk.engine.model import Engine
+from ropewalk.engine.source import dress, weights_digest
+from ropewalk.evaluate.measure import measure_base, measure_release
+from ropewalk.evaluate.suite import build_suite
+from ropewalk.release.bundle import POSITION, model_digest
+from ropewalk.rope.formulas import DYNAMIC_FACTOR, formula_map
+from ropewalk.search.problem import Anchor, Problem, make_samples
+from ropewalk.search.run import search
+from ropewalk.train.loop import census, train
+from ropewalk.train.mixture import Mixture
+from ropewalk.workflow.folder import MODEL
+from ropewalk.workflow.work.context import CHECKPOINT, EVALUATION, REGIME, SEARCH, TRACE, TRAINING, Context
+
+
+def perform(context: Context) -> None:
+    match spec := context.job.spec:
+        case SearchSpec():
+            _find_regime(context, spec)
+        case FinetuneSpec():
+            _finetune(context, spec)
+        case EvaluateSpec():
+            _evaluate(context, spec)
+
+
+def _regime(context: Context, role: str) -> FoundRegime:
+    return FoundRegime.read(context.upstream(role).out / REGIME)
+
+
+def _find_regime(context: Context, spec: SearchSpec) -> None:
+    strategy = spec.search.strategy
+    match spec.search:
+        case Formula(strategy=method):
+            rope_map = formula_map(method, context.architecture.geometry, spec.length)
+            result = MapFile(**rope_map.model_dump(), strategy=strategy, length=spec.length)
+        case Keep():
+            result = MapFile(
+                **_regime(context, "anchor").map.model_dump(), strategy=strategy, length=spec.length
+            )
+        case settings:
+            result = _search(context, spec, settings)
+    result.write(context.stage.path / SEARCH)
+    FoundRegime(
+        limit=spec.length,
+        map=result.map,
+        dynamic_factor=DYNAMIC_FACTOR if strategy == "dynamic-ntk" else None,
+        weights_digest=weights_digest(context.weights),
+    ).write(context.stage.out / REGIME)
+
+
+def _search(context: Context, spec: SearchSpec, settings: Searched) -> MapFile:
+    splits: list[Split] = ["search", "dev"] if isinstance(settings, FastSearch) else ["search"]
+    samples = {}
+    for split in splits:
+        excerpts = context.store.excerpts(split, spec.length, settings.documents, spec.seed)
+        samples[split] = make_samples(
+            [each.tokens for each in excerpts], settings, split, context.store.codec, spec.seed
+        )
+    previous = _regime(context, "anchor") if "anchor" in context.job.upstream else None
+    anchor = Anchor(previous.map, previous.limit) if previous else None
+    return search(
+        Problem(context.weights, context.architecture, context.precision, spec.length, samples, anchor),
+        settings,
+        spec.seed,
+        recovery=spec.role == "recovery",
+        trace=context.stage.path / TRACE,
+        report=context.stage.events().append,
+        devices=context.job.local.resources.devices,
+    )
+
+
+def _finetune(context: Context, spec: FinetuneSpec) -> None:
+    geometry, regime, stage = context.architecture.geometry, _regime(context, "map"), context.stage
+    engine = Engine(context.weights, geometry, context.precision, training=True)
+    mixture = Mixture(context.store, geometry, spec.rung, regime.map, spec.train, spec.seed)
+    minutes = context.job.local.resources.checkpoint_minutes
+    train(engine, mixture, stage.path / CHECKPOINT, minutes, stage.events().append)
+    engine.save_weights(stage.out / MODEL)
+    dress(stage.out / MODEL, context.base, geometry, regime, context.precision)
+    tokens, distances = census(mixture)
+    TrainingRecord(
+        window=spec.rung.length,
+        map=regime.map,
+        parent_weights_digest=weights_digest(context.weights),
+        weights_digest=weights_digest(stage.out / MODEL),
+        settings=spec.train,
+        updates=spec.rung.steps,
+        tokens_per_length_bucket=tokens,
+        evidence_distances=distances,
+        backend=engine.backend,
+    ).write(stage.out / TRAINING)
+
+
+def _evaluate(context: Context, spec: EvaluateSpec) -> None:
+    """The folder is loaded as it will be released."""
+    extended = "model" in context.job.upstream
+    folder = context.upstream("model").out if extended else context.base
+    position = Position.read(folder / POSITION)
+    engine = Engine(folder, position.geometry, context.precision, widen=False)
+    suite = build_suite(context.store, spec.lengths, spec.evaluation, spec.seed)
+    report = context.stage.events().append
+    routed, alone = (
+        measure_release(engine, suite, position, report)
+        if extended
+        else (measure_base(engine, suite, report), {})
+    )
+    Evaluation(
+        model_digest=model_digest(folder_digests(folder)),
+        split=spec.evaluation.split,
+        items_digest=suite.digest,
+        backend=engine.backend,
+        routed=routed,
+        alone=alone,
+    ).write(context.stage.out / EVALUATION)

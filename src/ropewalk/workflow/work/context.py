@@ -1,0 +1,59 @@
+"""What a running stage can see, and the names of the files that stages pass on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ropewalk.contracts.jobs import Job
+from ropewalk.contracts.manifest import Manifest
+from ropewalk.contracts.position import Architecture
+from ropewalk.contracts.settings import Precision
+from ropewalk.release.bundle import MANIFEST
+from ropewalk.workflow.folder import MODEL, StageFolder
+
+if TYPE_CHECKING:
+    from ropewalk.corpus.store import Store
+
+ARCHITECTURE = "architecture.json"
+REGIME = "regime.json"
+TRAINING = "training.json"
+EVALUATION = "evaluation.json"
+VERDICT = "verdict.json"
+# Beside the products, not among them:
+SEARCH = "search.json"
+TRACE = "trace.jsonl"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+@dataclass(frozen=True)
+class Context:
+    job: Job
+    stage: StageFolder
+
+    def upstream(self, role: str) -> StageFolder:
+        return StageFolder(self.stage.project, self.job.upstream[role])
+
+    @property
+    def base(self) -> Path:
+        return self.upstream("base").out / MODEL
+
+    @property
+    def weights(self) -> Path:
+        """The last rung's folder, or the base's if there is no rung before this stage."""
+        return self.upstream("weights").out / MODEL if "weights" in self.job.upstream else self.base
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return Architecture.read(self.upstream("base").out / ARCHITECTURE)
+
+    @cached_property
+    def precision(self) -> Precision:
+        return Manifest.read(self.base / MANIFEST).runtime_contract.cache_dtype
+
+    @cached_property
+    def store(self) -> "Store":
+        from ropewalk.corpus.codec import Codec
+        from ropewalk.corpus.store import Store
+
+        return Store(self.upstream("corpus").out, Codec(self.base))

@@ -1,0 +1,56 @@
+"""The stages that take in the base and the corpus."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ropewalk.contracts.digests import file_digest
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.jobs import BaseSpec, CheckSpec, CorpusSpec
+from ropewalk.corpus.building import build_store
+from ropewalk.corpus.codec import Codec
+from ropewalk.corpus.needles import plant
+from ropewalk.corpus.reading import read_texts
+from ropewalk.engine.source import describe, fetch, local_folder
+from ropewalk.release.assembly import bundle_base
+from ropewalk.workflow.folder import MODEL
+from ropewalk.workflow.work.context import ARCHITECTURE, Context
+
+_TRIAL_ITEMS = 16
+
+
+def perform(context: Context) -> None:
+    match spec := context.job.spec:
+        case BaseSpec():
+            _base(context, spec)
+        case CorpusSpec():
+            files = context.job.local.files
+            texts = read_texts(map(Path, sorted(files, key=files.__getitem__)), spec.field)
+            build_store(texts, Codec(context.base), spec.splits, spec.seed, context.stage.out)
+        case CheckSpec():
+            _check(context, spec)
+    for path, planned in context.job.local.files.items():
+        if file_digest(Path(path)) != planned:
+            raise Refusal(f"{path} changed during the run. Run again.")
+
+
+def _base(context: Context, spec: BaseSpec) -> None:
+    model = str(context.job.local.model)
+    source = fetch(model, spec.content)
+    architecture = describe(source, spec.window)
+    architecture.write(context.stage.out / ARCHITECTURE)
+    # A manifest is passed around, so it names a folder without its path.
+    model_id, revision = (source.resolve().name, None) if local_folder(model) else (model, spec.content)
+    bundle_base(source, context.stage.out / MODEL, architecture.geometry, spec.precision, model_id, revision)
+
+
+def _check(context: Context, spec: CheckSpec) -> None:
+    """Find out now, and not after weeks of training, that a later stage would lack text."""
+    store, rng = context.store, np.random.default_rng(0)
+    for need in sorted(spec.needs, key=lambda need: -need.length):
+        try:
+            sequence = store.sample(need.split, need.length, rng)
+            for _ in range(_TRIAL_ITEMS if need.needles else 0):
+                plant(sequence, [0.0] * need.needles, need.split, store.codec, rng)
+        except Refusal as refusal:
+            raise Refusal(f"{need.stage} cannot run. {refusal}") from None

@@ -1,0 +1,53 @@
+import os
+import shutil
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+import pytest
+import tiny
+from hypothesis import settings
+
+from ropewalk.contracts.settings import Splits
+from ropewalk.corpus.building import build_store
+from ropewalk.corpus.codec import Codec
+from ropewalk.corpus.reading import find_files, read_texts
+from ropewalk.corpus.store import Store
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    return tiny.save_model(tmp_path_factory.mktemp("llama"))
+
+
+@pytest.fixture(scope="session")
+def codec(llama):
+    return Codec(llama)
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    return tiny.save_text(tmp_path_factory.mktemp("corpus") / "text")
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory, codec, text):
+    folder = tmp_path_factory.mktemp("store")
+    build_store(read_texts(find_files([str(text)])), codec, Splits(), 0, folder)
+    return Store(folder, codec)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A project after one run of the real DAG. Its name is as awkward as users' can be."""
+    project = tiny.save_project(tmp_path_factory.mktemp("run") / "Zoë's {run} [1] 50% $x")
+    tiny.cli(project, "run")
+    return project
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy of that project, to change."""
+    return shutil.copytree(finished, tmp_path / "copy", symlinks=True)
