@@ -39,8 +39,9 @@ with torch.no_grad():
         results["uncached " + name] = model(ids, use_cache=False, logits_to_keep=rows).logits[0].clone()
         start = ids.shape[1] - rows + 1
         output = model.generate(
-            ids[:, :start], attention_mask=torch.ones_like(ids[:, :start]), max_new_tokens=rows, do_sample=False,
-            eos_token_id=[], pad_token_id=0, output_logits=True, return_dict_in_generate=True, use_cache=True,
+            ids[:, :start], attention_mask=torch.ones_like(ids[:, :start]), max_new_tokens=rows,
+            do_sample=False, use_cache=True,
+            eos_token_id=[], pad_token_id=0, output_logits=True, return_dict_in_generate=True,
             prefix_allowed_tokens_fn=lambda _, seen: [int(ids[0, min(len(seen), ids.shape[1] - 1)])],
         )
         results["cached " + name] = torch.cat(output.logits)

@@ -21,10 +21,10 @@ search:
   recovery: {documents: 2, passes: 12}
 
 train:
-  learning_rate: 4e-5
+  learning_rate: 5e-5
   warmup_steps: 5
   short_share: 0.25 # short text under the base's own map, so that short context is kept
-  needles: 1
+  needle_weight: 0.3
 
 resources:
   checkpoint_minutes: 1

@@ -11,15 +11,30 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ropewalk.engine.cost import forward_flops
 from ropewalk.engine.loss import backward_losses, token_losses
-from ropewalk.engine.source import describe
+from ropewalk.engine.source import FAMILIES, describe
 from ropewalk.engine.windows import sliding_windows, windowed_losses
 
 
+@pytest.fixture(params=[False, True] if torch.backends.mkldnn.is_available() else [False])
+def either_library(request, monkeypatch):
+    monkeypatch.setattr("ropewalk.engine.cpu.prefers_onednn", lambda: request.param)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "positions", [np.arange(1, 1100), np.array([*range(1, 1100, 4), 1099, 6, 5])], ids=len
+)
+def test_cpu_kernels_give_stock_s_losses(tmp_path, family, positions, either_library):
+    engine, ids = tiny.engine_of(tiny.save_model(tmp_path, family)), tiny.ids(1100)
+    logits = tiny.logits_under(engine, engine.geometry.identity, ids)[0]
+    expected = torch.nn.functional.cross_entropy(logits[positions - 1], ids[0, positions], reduction="none")
+    np.testing.assert_allclose(
+        engine.losses(ids[0].numpy(), engine.geometry.identity, positions), expected, atol=1e-4
+    )
+
+
 @pytest.mark.parametrize(("rows", "vocabulary"), [(1, 5), (513, 2049), (1100, 5000)])
-@pytest.mark.parametrize("onednn", [True, False])
-def test_tiled_losses_and_gradients_equal_whole_ones(rows, vocabulary, onednn, monkeypatch):
-    if not onednn:
-        monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: False)
+def test_tiled_losses_and_gradients_equal_whole_ones(rows, vocabulary, either_library):
     torch.manual_seed(0)
     hidden, head = (torch.randn(size, 24).mul(2).requires_grad_() for size in (rows, vocabulary))
     targets, weights = torch.randint(vocabulary, (rows,)), torch.rand(rows)
@@ -45,7 +60,7 @@ def test_no_tensor_is_tokens_by_vocabulary_or_tokens_by_tokens(tmp_path):
     engine = tiny.engine_of(tiny.save_model(tmp_path, vocab_size=128_000), training=True)
     tokens, identity = tiny.tokens(8192), engine.geometry.identity
     with Largest() as largest:
-        engine.losses(tokens, identity)
+        tiny.engine_of(tmp_path).losses(tokens, identity)
         engine.learn(tokens, identity, np.arange(1, 8192), np.ones(8191))
     assert largest.elements == 128_000 * 32  # the embedding
 

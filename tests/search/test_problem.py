@@ -14,13 +14,15 @@ from ropewalk.search.run import search
 
 def problem_of(llama, store, settings, length=512):
     sequences = [each.tokens for each in store.excerpts("search", length, settings.documents, 0)]
-    samples = make_samples(sequences, settings, "search", store.codec, 0)
+    samples = make_samples(sequences, settings, "search", describe(llama), store.codec, 0)
     return Problem(llama, describe(llama), "float32", length, {"search": samples})
 
 
 @pytest.mark.parametrize("objective", ["perplexity", "needle", "mixed"])
 def test_each_objective_is_stock_s_loss_on_its_own_tokens(llama, store, objective):
-    problem = problem_of(llama, store, FastSearch(objective=objective, needles=2, needle_weight=0.25))
+    problem = problem_of(
+        llama, store, FastSearch(objective=objective, token_stride=1, needles=2, needle_weight=0.25)
+    )
     tokens, positions, _ = problem.samples["search"][0]
     ids = torch.tensor(tokens)[None]
 
@@ -48,7 +50,7 @@ def test_scoring_fewer_tokens_costs_less_than_a_pass(llama, store):
     )
     assert whole.candidate_passes == pytest.approx(1)
     assert thinned.candidate_passes < 1
-    assert set(np.diff(thinned.samples["search"][0].positions)) == {3}
+    assert ((thinned.samples["search"][0].positions - 1) // 3).tolist() == list(range(683))
 
 
 def test_two_ranks_find_what_one_does(llama, store):

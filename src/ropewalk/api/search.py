@@ -31,7 +31,7 @@ def search_map(
     search resumes from it and no other does.
     """
     sequences = sequences[: settings.documents]
-    samples = make_samples(sequences, settings, "search", subject.codec, seed)
+    samples = make_samples(sequences, settings, "search", subject.architecture, subject.codec, seed)
     problem = Problem(
         subject.folder, subject.architecture, subject.precision, len(sequences[0]), {"search": samples}
     )

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ropewalk.cli.output import AsJson, err, length_option, print_json
+from ropewalk.cli.output import AsJson, err, length_option, print_json, print_table
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.settings import (
     EvolutionSearch,
@@ -27,7 +27,7 @@ Window = Annotated[int | None, length_option(help="The model's own window, if it
 FieldName = Annotated[str, typer.Option(help="The key that holds a JSONL record's text.")]
 PrecisionName = Annotated[Precision, typer.Option()]
 ObjectiveName = Annotated[Objective | None, typer.Option(help="Default: perplexity; needle for longrope2.")]
-Passes = Annotated[float | None, typer.Option(help="The fast search's budget in full passes. Default: 32.")]
+Passes = Annotated[float | None, typer.Option(help="The fast search's budget in full passes. Default: 28.")]
 Documents = Annotated[int | None, typer.Option(help="How many documents to search on.")]
 Seed = Annotated[int, typer.Option(min=0)]
 Devices = Annotated[int, typer.Option(min=1, help="GPUs, or CPU processes, that score side by side.")]
@@ -139,3 +139,80 @@ def perplexity(
     )
     if result.removed_sliding_window:
         print(f"The model's sliding window of {result.removed_sliding_window:,} tokens was removed.")
+
+
+@app.command()
+def compare(
+    context: typer.Context,
+    model: Model,
+    corpus: Corpus,
+    length: Length,
+    held_out: Annotated[
+        list[str] | None, typer.Option(metavar="P", help="Text to judge on. Default: part of the corpus.")
+    ] = None,
+    plot: Annotated[Path | None, typer.Option(help="A .png, .svg or .pdf. Default: DIR/compare.png.")] = None,
+    objective: ObjectiveName = None,
+    passes: Passes = None,
+    documents: Documents = None,
+    judged: Annotated[int, typer.Option(min=1, help="The most held-out documents to score.")] = 5,
+    needles: Annotated[int, typer.Option(min=0, help="Passkey items for each method.")] = 10,
+    seed: Seed = 0,
+    devices: Devices = 1,
+    window: Window = None,
+    precision: PrecisionName = "float32",
+    field: FieldName = "text",
+    as_json: AsJson = False,
+) -> None:
+    """Score every formula, and the search with and without start tokens, on held-out text."""
+    settings = _settings("fast", objective=objective, passes=passes, documents=documents)
+    plot = plot or context.obj.root / "compare.png"
+    if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise Refusal(f"--plot must end in .png, .svg or .pdf, and {plot} does not.")
+    _prepare_output(plot)
+    from ropewalk.api import compare as comparing
+    from ropewalk.api.subject import Subject
+    from ropewalk.cli.progress import Display
+    from ropewalk.report.comparison import plot_comparison
+
+    subject = Subject(model, precision, window)
+    others = subject.shuffled(held_out, length, seed, field) if held_out else None
+    searched, held = comparing.hold_out(
+        subject.shuffled(corpus, length, seed, field), others, settings.documents
+    )
+    with Display() as display:
+        result = comparing.compare(
+            subject,
+            searched,
+            held[:judged],
+            settings,
+            needles=needles,
+            seed=seed,
+            traces=context.obj.work / "searches",
+            reporter=display.reporter,
+            devices=devices,
+        )
+    plot_comparison(result, plot)
+    if as_json:
+        print_json({**dict(result), "plot": plot})
+        return
+    steps = {name: step for step, name in result.ablation.items()}
+    rows = [
+        (
+            each.name,
+            f"{each.perplexity:.2f}",
+            f"{each.by_position[-1]:.2f}",
+            *(
+                ("", "")
+                if each.needle_loss is None
+                else (f"{each.needle_accuracy:.0%}", f"{each.needle_loss:.2f}")
+            ),
+            f"{each.cost.passes:.0f} passes, {each.cost.seconds:.0f} s" if each.cost.evaluations else "",
+            steps.get(each.name, ""),
+        )
+        for each in result.methods
+    ]
+    print_table(("method", "perplexity", "at the end", "needles", "needle loss", "cost", "ablation"), rows)
+    print(
+        f"\nSearched on {result.search_documents} document(s), judged on {result.held_out_documents}."
+        f"\nThe plot is {plot}"
+    )

@@ -175,3 +175,28 @@ class Verdict(Document):
     @property
     def passed(self) -> bool:
         return not self.failures
+
+
+class Contender(Strict):
+    """One method's map, and how it did on held-out text."""
+
+    name: str
+    map: RopeMap
+    perplexity: Measured
+    by_position: tuple[Measured, ...]
+    needle_accuracy: float | None
+    needle_loss: Measured | None
+    cost: Cost
+
+
+class Comparison(Strict):
+    length: int
+    window: int
+    positions: tuple[int, ...]
+    """Where each band of `by_position` ends."""
+    search_documents: int
+    held_out_documents: int
+    needles: int
+    methods: tuple[Contender, ...]
+    ablation: dict[str, str]
+    """For each step of the paper's ablation, the method that stands for it."""

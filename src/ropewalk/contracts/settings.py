@@ -46,8 +46,9 @@ class Scored(Strict):
     """The mean loss on text, the mean loss on the answers to planted needles, or both."""
     documents: PositiveInt = 3
     """How many sequences each candidate is scored on."""
-    token_stride: PositiveInt = 8
-    """Score one text token in this many, the same ones for every candidate."""
+    token_stride: PositiveInt | None = None
+    """Score one text token in this many, the same ones for every candidate. By default, as many as
+    keep the head under a quarter of the layers' cost."""
     needles: Needles = 8
     """Needles in each sequence, spread evenly from its start."""
     needle_weight: PositiveFloat = 0.1
@@ -60,7 +61,7 @@ class FastSearch(Scored):
     """A few knobs under a trust region, then pair-by-pair refinement."""
 
     strategy: Literal["fast"] = "fast"
-    passes: PositiveFloat = 32
+    passes: PositiveFloat = 28
     """The budget, in full-length forward passes that score every token of the search documents."""
     minutes: PositiveFloat | None = None
     """A budget in time as well. Whichever runs out first ends the search."""
@@ -69,7 +70,7 @@ class FastSearch(Scored):
 
 
 class Evolved(Scored):
-    token_stride: PositiveInt = 1
+    token_stride: PositiveInt | None = 1
     population: Annotated[int, Field(ge=3)] = 64
     mutations: PositiveInt = 16
     parents: Annotated[int, Field(ge=2)] = 32

@@ -5,15 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ropewalk.engine.cpu import linear
+
 # A CPU tile stays in cache between its matmul and its exponential. A GPU wants fewer, larger kernels.
 _TILE = {"cpu": (512, 2048), "cuda": (4096, 16384)}
-
-
-def _linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x·weightᵀ. On AMD processors oneDNN does this in about half the time of torch's default, MKL."""
-    if x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")  # type: ignore[no-any-return]
-    return x @ weight.T
 
 
 @torch.no_grad()
@@ -36,7 +31,7 @@ def _tiled(
         x, wanted = hidden[rows], targets[rows]
         peaks, totals, kept = [], [], []
         for tile in tiles:
-            logits = _linear(x, tile).float()  # [height, width]
+            logits = linear(x, tile).float()  # [height, width]
             peaks.append(logits.amax(1))
             totals.append(logits.sub_(peaks[-1][:, None]).exp_().sum(1))
             if weights is not None:
@@ -49,8 +44,8 @@ def _tiled(
         weight = weights[rows, None]
         for tile, d_tile, peak, exponentials in zip(tiles, d_head.split(width), peaks, kept, strict=True):
             scale = weight * (peak - normaliser).exp()[:, None]
-            d_hidden[rows] += scale * _linear(exponentials, tile.T)
-            d_tile += _linear((scale * x).to(x.dtype).T, exponentials.T).T
+            d_hidden[rows] += scale * linear(exponentials, tile.T)
+            d_tile += linear((scale * x).to(x.dtype).T, exponentials.T).T
         d_hidden[rows] -= weight * head[wanted]
         d_head.index_add_(0, wanted, -weight * x)
     return losses, d_hidden, d_head

@@ -1,5 +1,6 @@
 """A transformers model with Ropewalk's rotary module, and the few things that stages ask of it."""
 
+from contextlib import AbstractContextManager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from ropewalk.contracts.position import Geometry, RopeMap
 from ropewalk.contracts.results import Backend
 from ropewalk.contracts.settings import Precision
 from ropewalk.corpus.codec import Tokens
+from ropewalk.engine.cpu import CpuScoring, prefers_onednn
 from ropewalk.engine.loss import backward_losses, token_losses
 from ropewalk.engine.rotary import MappedRotary
 from ropewalk.engine.source import CONFIG
@@ -53,6 +55,7 @@ class Engine:
         self.device = torch.device(device or default_device())
         self._dtype: torch.dtype = getattr(torch, precision)
         self._autocast = training and precision != "float32"
+        self._on_cpu_kernels = self.device.type == "cpu" and precision == "float32" and not training
         self.rotary = MappedRotary(geometry)
         self.model = _load(
             folder,
@@ -65,9 +68,10 @@ class Engine:
 
     @property
     def backend(self) -> Backend:
+        blocked = self._on_cpu_kernels and prefers_onednn()
         return Backend(
             device=torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
-            attention=self.model.config._attn_implementation,
+            attention="blocked on oneDNN" if blocked else self.model.config._attn_implementation,
             precision=self.precision,
             torch=str(torch.__version__),
             transformers=transformers.__version__,
@@ -83,7 +87,12 @@ class Engine:
         """The states [P, H] that predict the tokens at `positions`, the head [V, H], those tokens [P]."""
         ids = torch.tensor(tokens, device=self.device)
         rows = torch.tensor(positions, device=self.device)
-        with self.rotary.bind([rope_map]), torch.autocast(self.device.type, torch.bfloat16, self._autocast):
+        kernels: AbstractContextManager[Any] = torch.autocast(
+            self.device.type, torch.bfloat16, self._autocast
+        )
+        if self._on_cpu_kernels:
+            kernels = CpuScoring(self.model.config.num_hidden_layers, rows - 1)
+        with self.rotary.bind([rope_map]), kernels:
             hidden = self.model.base_model(input_ids=ids[None], use_cache=False).last_hidden_state[0]
         head = self.model.get_output_embeddings().weight
         return hidden[rows - 1].to(self._dtype), head.to(self._dtype), ids[rows]

@@ -9,10 +9,18 @@ from ropewalk.contracts.position import Position, RopeMap
 from ropewalk.contracts.results import Cell, Passkey
 from ropewalk.engine.model import Engine
 from ropewalk.engine.windows import windowed_losses
-from ropewalk.evaluate.suite import Suite
+from ropewalk.evaluate.suite import Question, Suite
 from ropewalk.rope.regimes import map_for
 
 Cells = tuple[Cell, ...]
+
+
+def ask(engine: Engine, question: Question, rope_map: RopeMap) -> Passkey:
+    document, depth, item = question
+    loss, correct = engine.answer(item.tokens, rope_map, item.answers)
+    return Passkey(
+        document=document, depth=depth, distance=item.needles[0].distance, correct=correct, loss=loss
+    )
 
 
 def measure_base(engine: Engine, suite: Suite, report: Report) -> Cells:
@@ -65,12 +73,8 @@ def measure(
     cells = {}
     for rope_map, length in wanted:
         passkeys = []
-        for source, depth, item in suite.questions[length]:
-            loss, correct = engine.answer(item.tokens, rope_map, item.answers)
-            distance = item.needles[0].distance
-            passkeys.append(
-                Passkey(document=source, depth=depth, distance=distance, correct=correct, loss=loss)
-            )
+        for question in suite.questions[length]:
+            passkeys.append(ask(engine, question, rope_map))
             advance(length)
         scored = losses[rope_map][:, : length - 1]
         cells[rope_map, length] = Cell(

@@ -1,6 +1,7 @@
 """DVC's independent copy of each release. `releases/` is a DVC repository of its own, with no git."""
 
 import os
+import tempfile
 from pathlib import Path
 
 from ropewalk.contracts.files import staged
@@ -26,6 +27,10 @@ def archive(project: Project, release: Path) -> None:
         with staged(home) as draft:
             draft.mkdir()
             (draft / "config").write_text(_CONFIG)
-    config = {"core": {"site_cache_dir": str(project.work / "dvc")}}
-    with Repo(str(project.releases), config=config) as repo:
-        repo.add(str(release), relink=False)
+    (home / "cache").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as folder:
+        # DVC uses its cache's path as a format string, so braces in the project's path would break it.
+        (cache := Path(folder, "cache")).symlink_to(home / "cache")
+        config = {"cache": {"dir": str(cache)}, "core": {"site_cache_dir": str(project.work / "dvc")}}
+        with Repo(str(project.releases), config=config) as repo:
+            repo.add(str(release), relink=False)

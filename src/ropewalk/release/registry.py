@@ -4,9 +4,10 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
 
+from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import staged, write_bytes
 from ropewalk.contracts.project import Project
 from ropewalk.release.ledger import Ledger
@@ -27,6 +28,15 @@ def tolerating_mlflow() -> Iterator[None]:
         logging.getLogger(__name__).warning("MLflow is not up to date, and will be retried: %s", error)
 
 
+def _sqlite_uri(path: Path) -> str:
+    from sqlalchemy import URL, make_url
+
+    uri = URL.create("sqlite", database=str(path)).render_as_string()
+    if make_url(uri).database != str(path):  # it would open some other file
+        raise Refusal(f"SQLAlchemy cannot name {path}. Take the '?' out of the project's path.")
+    return uri
+
+
 def open_store(project: Project) -> tuple["MlflowClient", str]:
     """A client, and the experiment's id."""
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -38,10 +48,10 @@ def open_store(project: Project) -> tuple["MlflowClient", str]:
         if not project.mlflow.exists():  # a kill during the first migration would ruin the file
             with staged(project.mlflow) as draft:
                 artifacts = (project.work / "mlflow").as_uri()
-                store = SqlAlchemyStore(f"sqlite:///{quote(str(draft))}", artifacts)
+                store = SqlAlchemyStore(_sqlite_uri(draft), artifacts)
                 store.create_experiment(_EXPERIMENT)
                 store.engine.dispose()
-    uri = f"sqlite:///{quote(str(project.mlflow))}"
+    uri = _sqlite_uri(project.mlflow)
     client = MlflowClient(uri, uri)
     experiment = client.get_experiment_by_name(_EXPERIMENT)
     return client, experiment.experiment_id if experiment else client.create_experiment(_EXPERIMENT)

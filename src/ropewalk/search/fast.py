@@ -20,10 +20,11 @@ from ropewalk.search.ramp import Ramp, coarse_ramps, nearest_ramp
 from ropewalk.search.trials import Trials
 
 _KNOB_STEPS = np.array(Ramp(end=0.7, log_width=0.35, top=0.15, attention=0.05))
-_KNOB_SHARE = 0.7
+_KNOB_SHARE = 0.6
 """Of the budget that the sweep leaves. The rest is for refinement."""
-_PAIR_STEP, _ATTENTION_STEP = 0.08, 0.025
-_FINEST = 1 / 16
+_PAIR_STEP, _ATTENTION_STEP = 0.035, 0.015
+_FINEST = 1 / 8
+_WORTH_A_TRY = 1e-4
 
 
 class _Space:
@@ -82,7 +83,7 @@ def _fit_ramp(trials: Trials, space: _Space, origin: Vector, anchor: Anchor) -> 
     options = {
         "maxfev": 1 + int(_KNOB_SHARE * trials.evaluations_left),
         "initial_tr_radius": 1.0,
-        "final_tr_radius": 0.1,
+        "final_tr_radius": 0.3,
     }
     minimize(objective, np.zeros(len(start)), method="COBYQA", bounds=[(-8, 8)] * len(start), options=options)
 
@@ -116,7 +117,7 @@ def _refine(trials: Trials, space: _Space) -> None:
 
 def _directions(pairs: int, knots: int) -> Iterator[Vector]:
     places = np.linspace(0, pairs - 1, knots)
-    for unit in np.eye(knots):
+    for unit in np.eye(knots)[::-1]:
         yield np.append(_PAIR_STEP * np.interp(np.arange(pairs), places, unit), 0)
     yield np.append(np.zeros(pairs), _ATTENTION_STEP)
 
@@ -130,8 +131,10 @@ def _line_search(trials: Trials, space: _Space, direction: Vector) -> None:
         return space.map(point + step * direction, best.start_tokens)
 
     down, up = trials.score([at(-1), at(1)])
-    if min(down, up) < here and math.isfinite(down + up):
-        curvature = down + up - 2 * here
+    curvature = down + up - 2 * here
+    if math.isfinite(curvature) and down != up:
         step = (down - up) / (2 * curvature) if curvature > 0 else math.copysign(math.inf, down - up)
-        if abs(abs(step) - 1) > 0.3:
-            trials.score([at(float(np.clip(step, -3, 3)))])
+        step = float(np.clip(step, -3, 3))
+        predicted = here + step * (up - down) / 2 + step**2 * curvature / 2
+        if predicted < min(down, here, up) * (1 - _WORTH_A_TRY):
+            trials.score([at(step)])

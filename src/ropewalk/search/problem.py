@@ -1,5 +1,6 @@
 """What a search minimises, and what one evaluation of it costs."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +17,7 @@ from ropewalk.engine.cost import forward_flops
 from ropewalk.engine.model import Engine
 from ropewalk.rope.formulas import Vector
 
-_FEWEST_SCORED = 512
-"""A short sequence is thinned less, since its whole head costs little."""
+_HEAD_SHARE = 0.25
 
 
 class Anchor(NamedTuple):
@@ -77,9 +77,10 @@ class Problem:
 
 
 def make_samples(
-    sequences: Sequence[Tokens], settings: Scored, split: Split, codec: Codec, seed: int
+    sequences: Sequence[Tokens], settings: Scored, split: Split, model: Architecture, codec: Codec, seed: int
 ) -> list[Sample]:
     """Text and needles share each sequence, so the mixed objective costs no more than either."""
+    stride = settings.token_stride or _cheap_stride(model, len(sequences[0]))
     samples = []
     for number, sequence in enumerate(sequences):
         rng = np.random.default_rng([seed, number])
@@ -87,8 +88,8 @@ def make_samples(
             item = Item.plain(sequence)
         else:
             item = plant(sequence, [k / settings.needles for k in range(settings.needles)], split, codec, rng)
-        stride = max(1, min(settings.token_stride, len(item.text) // _FEWEST_SCORED))
-        text = item.text[rng.integers(stride) :: stride]
+        starts = np.arange(0, len(item.text), stride)
+        text = item.text[rng.integers(starts, np.minimum(starts + stride, len(item.text)))]
         parts = {
             "perplexity": [(text, 1.0)],
             "needle": [(item.answers, 1.0)],
@@ -98,3 +99,9 @@ def make_samples(
         weights = np.concatenate([np.full(len(rows), weight / len(rows)) for rows, weight in parts])
         samples.append(Sample(item.tokens, positions, weights))
     return samples
+
+
+def _cheap_stride(model: Architecture, length: int) -> int:
+    """A small model's head costs as much as its layers. A large one's is worth no noise to thin."""
+    layers = forward_flops(model, length, 0)
+    return math.ceil((forward_flops(model, length, length) - layers) / (_HEAD_SHARE * layers))

@@ -60,7 +60,12 @@ def _search(context: Context, spec: SearchSpec, settings: Searched) -> MapFile:
     for split in splits:
         excerpts = context.store.excerpts(split, spec.length, settings.documents, spec.seed)
         samples[split] = make_samples(
-            [each.tokens for each in excerpts], settings, split, context.store.codec, spec.seed
+            [each.tokens for each in excerpts],
+            settings,
+            split,
+            context.architecture,
+            context.store.codec,
+            spec.seed,
         )
     previous = _regime(context, "anchor") if "anchor" in context.job.upstream else None
     anchor = Anchor(previous.map, previous.limit) if previous else None

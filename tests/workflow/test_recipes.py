@@ -1,0 +1,81 @@
+"""The built-in recipes, planned against configs of the right shape and with no weights."""
+
+import pytest
+import transformers
+
+from ropewalk import Refusal
+from ropewalk.contracts.project import Project
+from ropewalk.workflow.dag import plan_recipe
+from ropewalk.workflow.staleness import assess
+
+K = 1024
+CONFIGS = {
+    "quickstart": transformers.GPTNeoXConfig(
+        hidden_size=128, num_attention_heads=4, max_position_embeddings=2048
+    ),
+    "llama2-7b-2048k": transformers.LlamaConfig(max_position_embeddings=4096),
+    "mistral-7b-2048k": transformers.MistralConfig(max_position_embeddings=32768),
+    "longrope2-llama3-8b-128k": transformers.LlamaConfig(max_position_embeddings=8192, num_key_value_heads=8),
+}
+
+
+def planned(name, folder, *overrides, until=None):
+    CONFIGS[name].save_pretrained(folder / "model")
+    project = Project(folder)
+    pipeline = plan_recipe(project, name, [f"base.model={folder / 'model'}", *overrides], until)
+    assert not any(step.cached for step in assess(pipeline, project))
+    return {job.name: job for job in pipeline.jobs}
+
+
+@pytest.mark.parametrize(
+    ("name", "window", "rate", "batch", "rungs"),
+    [
+        ("llama2-7b-2048k", 4 * K, 2e-5, 32, [(400, 128 * K), (600, 256 * K)]),
+        ("mistral-7b-2048k", 8 * K, 1e-6, 64, [(400, 16 * K), (400, 16 * K)]),
+    ],
+)
+def test_the_paper_s_recipes(tmp_path, name, window, rate, batch, rungs):
+    jobs = planned(name, tmp_path)
+    training = [jobs[f"finetune-{length}"].spec for length in ("128k", "256k")]
+    assert [(each.rung.steps, each.rung.trained_length) for each in training] == rungs
+    assert (jobs["base"].spec.window, training[0].train.learning_rate, training[0].train.batch_size) == (
+        window,
+        rate,
+        batch,
+    )
+    assert "weights" not in jobs["search-256k"].upstream
+    assert jobs["finetune-256k"].upstream["weights"] == jobs["finetune-128k"].folder
+    for later in ("search-target", "recovery-4k", "recovery-8k"):
+        assert jobs[later].upstream["weights"] == jobs["finetune-256k"].folder
+        assert jobs[later].spec.search.strategy == "evolution" and jobs[later].spec.search.start_tokens
+    regimes = sorted(int(role[7:]) for role in jobs["assemble"].upstream if role.startswith("regime-"))
+    assert regimes == [4 * K, 8 * K, 256 * K, 2048 * K]
+
+
+def test_longrope2_searches_once(tmp_path):
+    jobs = planned("longrope2-llama3-8b-128k", tmp_path)
+    strategies = {name: job.spec.search.strategy for name, job in jobs.items() if job.spec.kind == "search"}
+    assert strategies == {"search-128k": "longrope2", "search-target": "keep", "recovery-8k": "none"}
+    assert jobs["search-128k"].spec.search.objective == "needle"
+
+
+def test_the_quickstart_keeps_the_default_gates(tmp_path):
+    jobs = planned("quickstart", tmp_path)
+    assert list(dict(jobs["gate"].spec.gates).values()) == [1.05, 1.10, 0.8, 1.15]
+    measuring = jobs["evaluate-candidate"].spec
+    assert (measuring.lengths, measuring.evaluation.split) == ((2 * K, 4 * K, 8 * K), "test")
+    assert measuring.evaluation.target_passkeys >= 2 * measuring.evaluation.passkeys >= 20
+
+
+def test_until_keeps_only_what_a_stage_needs(tmp_path):
+    assert list(planned("quickstart", tmp_path, until="search-8k")) == [
+        "base",
+        "corpus",
+        "check",
+        "search-4k",
+        "search-8k",
+    ]
+    with pytest.raises(Refusal, match="one of: base, corpus"):
+        planned("quickstart", tmp_path, until="searhc")
+    with pytest.raises(Refusal, match="must exceed the base's 2,048"):
+        planned("quickstart", tmp_path, "ladder.0.length=1k")
