@@ -17,7 +17,7 @@ lint: $(READY)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
-	"$(BIN)/snakemake" --lint --cores 1
+	"$(BIN)/snakemake" --lint --cores 1 --config pipeline=.ci/no-stages.json
 
 schemas: $(READY)
 	"$(BIN)/python" -m ropewalk.contracts.schemas schemas

@@ -11,7 +11,7 @@ from statistics import fmean, median
 import torch
 import transformers
 
-from ropewalk.api.compare import Judge, hold_out
+from ropewalk.api.compare import Judge, base_in_windows, hold_out
 from ropewalk.api.search import search_map
 from ropewalk.api.subject import Subject
 from ropewalk.contracts.lengths import parse_length
@@ -32,7 +32,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--length", type=parse_length, required=True)
     parser.add_argument("--judged", type=int, default=5, help="the most held-out documents")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--passes", type=float, nargs="+", default=[FastSearch().passes])
+    parser.add_argument("--passes", type=float, nargs="+", default=[FastSearch().budget])
     parser.add_argument(
         "--objectives", nargs="+", default=["perplexity"], choices=["perplexity", "needle", "mixed"]
     )
@@ -83,7 +83,7 @@ def main() -> None:
         Judge(subject, held, 0),
         Judge(subject, held, options.needles),
     )
-    show(text.score("base in windows", geometry.identity, window=geometry.window))
+    show(base_in_windows(subject, held))
     screened = [first.score(name, formula_map(name, geometry, length)) for name in FORMULAS]
     cut, formulas = CONTENDER * min(each.perplexity for each in screened), []
     for each in screened:

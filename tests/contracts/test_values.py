@@ -107,3 +107,6 @@ def test_a_journal_drops_a_line_that_a_kill_cut_short(tmp_path):
     assert [event.step for event in reader.read()] == [1]
     Journal(path, Event).append(Event.now(2, 0.2))
     assert [event.step for event in reader.read()] == [2]
+    path.unlink()
+    Journal(path, Event).append(Event.now(3, 0.3))
+    assert [event.step for event in reader.read()] == [3]

@@ -44,3 +44,8 @@ def test_no_wording_belongs_to_two_splits():
         assert not {text for frame in first.frames for text in frame} & {t for f in second.frames for t in f}
     seen = " ".join(str(WORDING[split]).lower() for split in ("train", "search", "dev"))
     assert "pass" not in seen
+
+
+def test_one_seed_gives_each_split_its_own_keys(codec):
+    items = [plant(tiny.tokens(500), [0.5], split, codec, np.random.default_rng(0)) for split in WORDING]
+    assert len({codec.decode(item.tokens[item.answers]) for item in items}) == len(WORDING)

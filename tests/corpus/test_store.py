@@ -19,6 +19,12 @@ def test_near_duplicates_share_a_group_and_other_documents_do_not():
     assert group_duplicates([sketch(each) for each in originals + edited]) == [*range(20), *range(20)]
 
 
+def test_a_document_and_most_of_it_are_near_duplicates():
+    documents = [tiny.tokens(9000, seed) for seed in range(20)]
+    assert all(group_duplicates([sketch(each), sketch(each[:6300])]) == [0, 0] for each in documents)
+    assert len(set(group_duplicates([sketch(each[:10]) for each in documents]))) == 20
+
+
 def test_copies_share_a_split_and_blank_documents_are_counted(tmp_path, codec):
     bodies = [codec.decode(np.random.default_rng(seed).integers(33, 90, 600)) for seed in range(8)]
     texts = [Text(str(n), body) for n, body in enumerate([*bodies, *(body + "!" for body in bodies), " \n"])]
@@ -28,11 +34,11 @@ def test_copies_share_a_split_and_blank_documents_are_counted(tmp_path, codec):
     assert (set(splits), manifest.empty) == ({"train", "search", "dev", "test"}, 1)
 
 
-@given(st.lists(st.integers(1, 2**22), min_size=4, max_size=80), st.integers(0, 21), st.integers(0, 9))
-def test_four_long_documents_are_enough_at_any_power_of_two(lengths, power, seed):
+@given(st.lists(st.integers(1, 2**22), min_size=4, max_size=80), st.integers(1, 2**21), st.integers(0, 9))
+def test_four_long_documents_are_enough_at_any_target(lengths, target, seed):
     numbers = range(len(lengths))
     splits = assign_splits(numbers, lengths, list(map(str, numbers)), Splits(), seed)
-    long = [split for split, length in zip(splits, lengths, strict=True) if length >= 2**power]
+    long = [split for split, length in zip(splits, lengths, strict=True) if length >= target]
     assert len(set(long)) == min(4, len(long))
 
 

@@ -96,3 +96,10 @@ def test_the_flop_count_is_torch_s_own(tmp_path, family):
     assert math.isclose(
         forward_flops(describe(folder), 100, 10), counter.get_total_flops() - masked_half, rel_tol=1e-3
     )
+
+
+def test_bfloat16_losses_are_stock_s_even_for_confident_tokens():
+    torch.manual_seed(0)
+    head, targets = torch.randn(3000, 32).bfloat16(), torch.randint(3000, (200,))
+    expected = torch.nn.functional.cross_entropy((head[targets] @ head.T).float(), targets, reduction="none")
+    torch.testing.assert_close(token_losses(head[targets], head, targets), expected, atol=1e-4, rtol=0.01)

@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from ropewalk import Refusal
 from ropewalk.contracts.position import Regime, RopeMap
 from ropewalk.corpus.codec import Codec
+from ropewalk.engine.attention import attention_backend
 from ropewalk.engine.model import Engine
 from ropewalk.engine.rotary import phases
 from ropewalk.engine.source import FAMILIES, describe, dress, fetch
@@ -182,3 +183,30 @@ def test_missing_parts_of_a_model_are_refused(tmp_path):
         path.unlink()
     with pytest.raises(Refusal, match="tokenizer"):
         Codec(tmp_path)
+
+
+def test_float32_on_cuda_gets_an_attention_that_equals_sdpa_without_grouped_heads(llama, monkeypatch):
+    model, ids, mask = tiny.stock(llama), tiny.ids(20), torch.arange(20)[None] > 3
+    expected = [model(ids).logits, model(ids, attention_mask=mask).logits]
+    model.set_attn_implementation(attention_backend(torch.device("cuda"), "float32"))
+    sdpa, heads = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def spy(query, key, *args, **kwargs):
+        heads.add((query.shape[1], key.shape[1]))
+        return sdpa(query, key, *args, **kwargs)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    assert_close([model(ids).logits, model(ids, attention_mask=mask).logits], expected)
+    assert heads == {(2, 2)}
+
+
+def test_a_top_level_original_window_overrides_the_nested_one(tmp_path):
+    rope = {"rope_theta": 10_000.0, "rope_type": "yarn", **ORIGINAL}
+    path = tiny.save_model(tmp_path, rope_parameters=rope) / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"original_max_position_embeddings": 16}))
+    engine, ids = tiny.engine_of(tmp_path), tiny.ids(200)
+    assert_close(
+        tiny.logits_under(engine, engine.geometry.identity, ids),
+        tiny.stock(tmp_path)(ids).logits,
+        **FLOAT32_PHASES,
+    )

@@ -1,5 +1,6 @@
 """A request's logits depend on its own length, and on nothing else."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -23,7 +24,7 @@ def no_grad():
 @pytest.fixture(scope="module", params=["llama", "gpt_neox", "qwen2"])
 def routed(request, tmp_path_factory):
     """A model whose short regime ends at 16, and the logits that it owes a request of each regime."""
-    folder = tiny.save_model(tmp_path_factory.mktemp("model"), request.param)
+    folder = tiny.save_model(tmp_path_factory.mktemp("model"), request.param, window=64)
     reference = tiny.engine_of(folder)
     position = tiny.two_regimes(reference.geometry, start_tokens=2)
     short, long = (
@@ -118,3 +119,34 @@ def test_a_request_past_the_window_is_refused_and_not_cut(routed):
         model(tiny.ids(65))
     with pytest.raises(Refusal, match="70 tokens exceed"):
         model.generate(tiny.ids(60), max_new_tokens=10)
+
+
+@pytest.mark.parametrize("limit", [{"max_length": 36}, {"max_new_tokens": 4}], ids=str)
+def test_padding_changes_no_regime_even_without_a_mask(routed, limit):
+    model, rows = routed[0], [tiny.ids(8, 1), tiny.ids(32, 2)]
+    batch = padded(rows, "left")[0]
+    ids = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, GREEDY["pad_token_id"])
+    together, alone = (model.generate(each, **GREEDY, **limit).logits[0][0] for each in (ids, rows[0]))
+    assert_close(together, alone, **CLOSE)
+
+
+def test_generate_with_no_limit_stops_at_the_window(routed):
+    assert routed[0].generate(tiny.ids(60)).shape == (1, 64)
+
+
+def test_a_copy_of_the_model_runs_its_own_weights(routed):
+    model, _, long = routed
+    twin, ids = copy.deepcopy(model), tiny.ids(20)
+    assert_close(twin(ids).logits, long(ids), **CLOSE)
+    for parameter in twin.base_model.parameters():
+        parameter.zero_()
+    assert not twin(ids).logits.any()
+    assert_close(model(ids).logits, long(ids), **CLOSE)
+
+
+def test_requests_that_share_a_row_are_refused(routed):
+    model = routed[0]
+    with pytest.raises(Refusal, match="restart within a row"):
+        model(tiny.ids(20), position_ids=torch.arange(10).tile(1, 2))
+    with pytest.raises(Refusal, match="Continuous batching"):
+        model.generate(tiny.ids(4), max_new_tokens=2, cache_implementation="paged")

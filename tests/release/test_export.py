@@ -23,7 +23,7 @@ def test_stock_transformers_gives_the_release_s_logits(finished):
 def test_an_export_takes_the_map_that_covers_its_length(finished, tmp_path):
     regimes = open_release(Project(finished), "latest").manifest.position_contract.regimes
     assert (
-        tiny.cli_json(finished, "export", "latest", tmp_path, "--max-length", 300)["map_digest"]
+        tiny.cli_json(finished, "export", "latest", ".", "--max-length", 300, cwd=tmp_path)["map_digest"]
         == regimes[1].map.digest
     )
     config = json.loads((tmp_path / "config.json").read_text())
@@ -37,7 +37,7 @@ def test_an_export_overwrites_nothing_and_stays_within_the_window(finished, tmp_
     for destination, length, cause in (
         (tmp_path, None, "not an empty folder"),
         (tmp_path / "new", 1025, "exceed"),
-        (bundle.folder / "new", None, "inside the release"),
+        (finished / "live" / "new", None, "inside a release"),
     ):
         with pytest.raises(Refusal, match=cause):
             export(bundle, destination, length)

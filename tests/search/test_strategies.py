@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 
+from ropewalk import Refusal
 from ropewalk.contracts.journal import Journal
 from ropewalk.contracts.results import Candidate
 from ropewalk.contracts.settings import EvolutionSearch, FastSearch, LongRope2Search
@@ -69,6 +70,7 @@ def test_hopeless_candidates_stop_after_one_document(bowl, tmp_path):
 
 def test_a_budget_in_minutes_ends_the_search(bowl):
     assert search(bowl(curve(8, 8)), FastSearch(minutes=1e-12), 0).cost.evaluations == 1
+    assert search(bowl(curve(8, 8)), FastSearch(minutes=60), 0).cost.passes > 32
 
 
 def test_start_tokens_are_searched_only_on_request(bowl):
@@ -130,3 +132,12 @@ def test_a_killed_search_resumes_to_the_same_map_and_repeats_nothing(bowl, setti
     resumed = search(again, settings, 3, trace=trace)
     assert (resumed.map, resumed.cost.passes) == (whole.map, whole.cost.passes)
     assert again.tasks == problem.tasks[done:]
+
+
+def test_a_broken_model_is_refused_and_a_perfect_one_ends(bowl, monkeypatch):
+    problem = bowl(curve(8, 8), documents=2)
+    monkeypatch.setattr(type(problem), "loss", lambda *_: math.nan)
+    with pytest.raises(Refusal, match="finite loss"):
+        search(problem, FastSearch(passes=999), 0)
+    monkeypatch.setattr(type(problem), "loss", lambda _, tried, split: float(tried.factors[3] > 2))
+    assert search(problem, FastSearch(passes=999), 0).loss == 0

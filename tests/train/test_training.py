@@ -25,6 +25,8 @@ def test_long_text_trains_under_the_rung_s_map_and_short_under_the_base_s(llama,
     seen = [(len(item.tokens), used) for step in range(4) for item, used in mixture.batch(step)]
     assert seen.count((512, mixture.rope_map)) == 6
     assert seen.count((256, mixture.geometry.identity)) == 4
+    shorter = mixture_of(llama, store, short_share=0.5, short_length=160).batch(1)
+    assert [len(item.tokens) for item, _ in shorter] == [160] * 3
     tokens, distances = census(mixture)
     assert tokens == {512: 6 * 512, 256: 4 * 256}
     assert sum(distances.values()) == len(seen) == 10

@@ -135,3 +135,15 @@ def test_the_longrope2_recipe_trains_and_serves_its_two_maps(project):
     assert short["map"] == {"factors": [1.0] * 8, "start_tokens": 0, "attention_factor": 1.0}
     assert long["map"] == trained["map"] and 2 <= long["map"]["factors"][-1] <= 4
     assert trained["tokens_per_length_bucket"] == {"256": 512, "512": 9 * 512}
+
+
+def test_a_deleted_mlflow_store_is_rebuilt(project):
+    (project / "mlflow.db").unlink()
+    tiny.cli(project, "run")
+    client, experiment = open_store(Project(project))
+    assert len(client.search_runs([experiment])) == 16
+    assert client.get_model_version("ropewalk", "2").run_id
+
+
+def test_snakemake_options_cannot_replace_the_recipe(finished):
+    assert "Use --set" in tiny.cli(finished, "run", "--", "--config", "a=1", ok=False).stderr

@@ -141,3 +141,31 @@ def test_a_failed_gate_is_a_stored_verdict_and_the_earlier_setting_is_still_ther
     assert "passkey_accuracy at 256" in tiny.cli(project, "promote", "latest", ok=False).stderr
     assert "failed alone" in tiny.cli(project, "export", "latest", tmp_path / "export", ok=False).stderr
     assert f"promote {good[:12]}" in tiny.cli(project, "run").stdout
+
+
+def test_stray_files_in_a_rung_change_nothing(project):
+    rung = stage(project, "finetune-384") / "out"
+    for name in ("notes.txt", "model/.DS_Store", "model/model.bak.safetensors"):
+        (rung / name).write_text("stray")
+    assert not stale(project)
+
+
+def test_a_user_s_weights_outlive_a_rung_that_must_be_retrained(project):
+    mine = (project / "model" / "model.safetensors").read_bytes()
+    for name in ("finetune-384", "finetune-512"):
+        (stage(project, name) / "out" / "model" / "model.safetensors").write_bytes(mine)
+    tiny.cli(project, "run", "--until", "finetune-512")
+    (kept,) = project.glob("replaced-weights/finetune-512-*/model.safetensors")
+    assert (
+        kept.read_bytes()
+        == mine
+        != (stage(project, "finetune-512") / "out/model/model.safetensors").read_bytes()
+    )
+
+
+def test_a_renamed_result_or_a_lost_search_record_is_stale(project):
+    (stage(project, "search-target") / "out" / "search.json").unlink()
+    stage(project, "evaluate-base").rename(stage(project, "evaluate-base").with_suffix(".old"))
+    found = stale(project)
+    assert found["search-target"] == "its output search.json is missing"
+    assert found["evaluate-base"] == "its result is missing"

@@ -37,7 +37,7 @@ def behaviour(project, kind):
                 content = json.loads(path.read_text())
                 if path.name == "config.json":
                     found += leaves(content["rope_parameters"])
-                elif not path.name.startswith(("tokenizer", "generation")):
+                elif not path.name.startswith(("tokenizer", "generation", "search")):
                     found += leaves(content)
     return found
 

@@ -22,7 +22,7 @@ from ropewalk.evaluate.measure import ask
 from ropewalk.evaluate.suite import make_questions
 from ropewalk.rope.formulas import FORMULAS, formula_map
 
-WINDOWED, PAIRS, START_TOKENS = "base in windows", "search", "search with start tokens"
+WINDOWED, PAIRS, WITH_START = "base in windows", "search", "search with start tokens"
 _BANDS = 16
 
 
@@ -50,8 +50,10 @@ def hold_out(
 class Judge:
     """Scores maps on held-out text, and on passkeys in wording that no search sees."""
 
-    def __init__(self, subject: Subject, held_out: Sequence[Tokens], needles: int, seed: int = 0) -> None:
-        self._engine, self._bos, self._texts = subject.engine(), subject.codec.bos, held_out
+    def __init__(
+        self, subject: Subject, held_out: Sequence[Tokens], needles: int, seed: int = 0, widen: bool = True
+    ) -> None:
+        self._engine, self._bos, self._texts = subject.engine(widen=widen), subject.codec.bos, held_out
         haystacks = [Excerpt(digest_of(tokens.tolist()), tokens) for tokens in held_out]
         self._questions = make_questions(haystacks, needles, "test", subject.codec, seed)
         self.bands = np.array_split(np.arange(len(held_out[0]) - 1), min(_BANDS, len(held_out[0]) - 1))
@@ -78,6 +80,11 @@ class Judge:
         )
 
 
+def base_in_windows(subject: Subject, held_out: Sequence[Tokens]) -> Contender:
+    geometry = subject.geometry
+    return Judge(subject, held_out, 0, widen=False).score(WINDOWED, geometry.identity, window=geometry.window)
+
+
 def compare(
     subject: Subject,
     searched: Sequence[Tokens],
@@ -91,18 +98,18 @@ def compare(
     devices: int = 1,
 ) -> Comparison:
     geometry, length = subject.geometry, len(held_out[0])
-    judge = Judge(subject, held_out, needles, seed)
     maps: dict[str, tuple[RopeMap, Cost]] = {
         name: (formula_map(name, geometry, length), Cost()) for name in FORMULAS
     }
-    for name in (PAIRS, START_TOKENS):
-        variant = settings.model_copy(update={"start_tokens": name == START_TOKENS})
+    for name in (PAIRS, WITH_START):
+        variant = settings.model_copy(update={"start_tokens": name == WITH_START})
         found = search_map(
             subject, searched, variant, seed, traces=traces, report=reporter(name), devices=devices
         )
         maps[name] = found.map, found.cost
     report = reporter("held-out text")
-    methods = [judge.score(WINDOWED, geometry.identity, window=geometry.window)]
+    methods = [base_in_windows(subject, held_out)]
+    judge = Judge(subject, held_out, needles, seed)
     for number, (name, (rope_map, cost)) in enumerate(maps.items(), 1):
         methods.append(judge.score(name, rope_map, cost))
         report(Event.now(number, number / len(maps)))
@@ -113,6 +120,7 @@ def compare(
         search_documents=len(searched),
         held_out_documents=len(held_out),
         needles=needles,
+        removed_sliding_window=subject.architecture.sliding_window,
         methods=tuple(methods),
-        ablation={"no non-uniformity": "pi", "pairs only": PAIRS, "pairs with start tokens": START_TOKENS},
+        ablation={"no non-uniformity": "pi", "pairs only": PAIRS, "pairs with start tokens": WITH_START},
     )

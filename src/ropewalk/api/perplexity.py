@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ropewalk.api.subject import Subject
 from ropewalk.contracts.document import Strict
+from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.journal import Event, Report, ignore
 from ropewalk.contracts.position import RopeMap
 from ropewalk.contracts.results import Measured, perplexity_of
@@ -27,6 +28,14 @@ def perplexity(
     report: Report = ignore,
 ) -> Perplexity:
     """With no map, the model is scored as it is. With `window`, it reads in sliding windows of that size."""
+    if (
+        not rope_map
+        and subject.geometry.rope_type == "dynamic"
+        and (window or len(sequences[0])) > subject.geometry.window
+    ):
+        raise Refusal(
+            "Past its window this model scales by itself. Name the map to score: --map dynamic-ntk or none."
+        )
     engine = subject.engine(widen=rope_map is not None)
     total, tokens = 0.0, 0
     for number, sequence in enumerate(sequences, 1):

@@ -1,7 +1,9 @@
 """Results go to standard output, as text or JSON. Everything else goes to standard error."""
 
 import json
+import os
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -49,4 +51,9 @@ def print_table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Non
 def command_line(project: Project, arguments: str) -> str:
     """A command to type next, which works from the directory that the user is in."""
     where = "" if project.root == Path.cwd().resolve() else f"-C {shlex.quote(str(project.root))} "
-    return f"ropewalk {where}{arguments}"
+    program = (
+        "ropewalk"
+        if shutil.which("ropewalk")
+        else shlex.quote(os.path.relpath(Path(sys.executable).with_name("ropewalk")))
+    )
+    return f"{program} {where}{arguments}"

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ropewalk.cli.output import AsJson, err, length_option, print_json, print_table
+from ropewalk.cli.output import AsJson, length_option, print_json, print_table
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.settings import (
     EvolutionSearch,
@@ -45,6 +45,11 @@ def _settings(strategy: str, **options: Any) -> Any:
     if foreign := sorted(given.keys() - kind.model_fields.keys()):
         raise Refusal(f"--{foreign[0].replace('_', '-')} does not apply to the {strategy} strategy.")
     return kind.parse(({"objective": "perplexity"} if kind is FastSearch else {}) | given, "Options")
+
+
+def _note_sliding_window(size: int | None) -> None:
+    if size:
+        print(f"Maps were scored without the model's sliding window of {size:,} tokens.")
 
 
 def _prepare_output(path: Path) -> None:
@@ -90,8 +95,6 @@ def search(
 
     subject = Subject(model, precision, window)
     sequences = subject.shuffled(corpus, length, seed, field)
-    if size := subject.architecture.sliding_window:
-        err.print(f"Searching without the model's sliding window of {size:,} tokens.")
     with Display() as display:
         traces, report = context.obj.work / "searches", display.reporter("search")
         result = search_map(subject, sequences, settings, seed, traces=traces, report=report, devices=devices)
@@ -101,6 +104,7 @@ def search(
         return
     cost = result.cost
     print(f"Wrote {out}: {cost.evaluations} candidates, {cost.passes:.1f} passes, {cost.seconds:.0f} s.")
+    _note_sliding_window(result.removed_sliding_window)
     if result.replaced_by:
         print(f"The formula '{result.replaced_by}' beat the search, so the file holds its map.")
 
@@ -137,8 +141,7 @@ def perplexity(
     print(
         f"Perplexity {result.perplexity:.3f} over {result.tokens:,} tokens of {result.documents} document(s)."
     )
-    if result.removed_sliding_window:
-        print(f"The model's sliding window of {result.removed_sliding_window:,} tokens was removed.")
+    _note_sliding_window(result.removed_sliding_window)
 
 
 @app.command()
@@ -216,3 +219,4 @@ def compare(
         f"\nSearched on {result.search_documents} document(s), judged on {result.held_out_documents}."
         f"\nThe plot is {plot}"
     )
+    _note_sliding_window(result.removed_sliding_window)

@@ -10,6 +10,11 @@ from pathlib import Path
 from ropewalk.contracts.errors import Refusal
 
 
+def user_path(name: str | Path) -> Path:
+    """With `~` expanded. Unlike Path.expanduser, it takes `~data` for a plain name."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
 def sync(path: Path) -> None:
     """Flush a file, or a folder's entries, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)

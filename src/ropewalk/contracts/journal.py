@@ -15,13 +15,15 @@ class Journal(Generic[Line]):
     def __init__(self, path: Path, kind: type[Line]) -> None:
         self.path = path
         self._kind = kind
-        self._offset = 0
+        self._first, self._offset = b"", 0
         self._repaired = False
 
     def read(self) -> list[Line]:
         """The whole lines that this reader has not returned yet."""
         try:
             with self.path.open("rb") as file:
+                if (first := file.readline()) != self._first:  # the file has been started again
+                    self._first, self._offset = first, 0
                 file.seek(self._offset)
                 lines = file.read().split(b"\n")[:-1]
         except FileNotFoundError:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ropewalk.contracts.files import user_path
+
 WORK = Path(".ropewalk")
 STAGES = WORK / "stages"
 
@@ -14,7 +16,7 @@ class Project:
     root: Path
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "root", self.root.expanduser().resolve())
+        object.__setattr__(self, "root", user_path(self.root).resolve())
 
     @property
     def work(self) -> Path:
@@ -40,6 +42,11 @@ class Project:
     @property
     def mlflow(self) -> Path:
         return self.root / "mlflow.db"
+
+    @property
+    def mlflow_markers(self) -> Path:
+        """What MLflow's store is known to hold."""
+        return self.work / "in-mlflow"
 
     @property
     def metrics(self) -> Path:

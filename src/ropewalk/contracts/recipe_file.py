@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.files import read_text
+from ropewalk.contracts.files import read_text, user_path
 from ropewalk.contracts.recipe import STDLIB, Recipe, as_list
 
 DEFAULT_RECIPE = "ropewalk.yaml"
@@ -24,7 +24,7 @@ def shipped(name: str) -> Path:
 
 def find_recipe(name: str | None, project: Path) -> Path:
     built_in = {path.stem: path for path in sorted(shipped("recipes").glob("*.yaml"))}
-    places = [Path(name).expanduser(), project / name] if name else [project / DEFAULT_RECIPE]
+    places = [user_path(name), project / name] if name else [project / DEFAULT_RECIPE]
     for path in places:
         if path.is_file():
             return path
@@ -74,7 +74,7 @@ def _with(node: Any, keys: list[str], value: Any, name: str) -> Any:
 def _resolve_paths(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     def resolve(name: Any) -> Any:
         is_path = isinstance(name, str) and name not in ("", STDLIB)
-        return str(folder / Path(name).expanduser()) if is_path else name
+        return str(folder / user_path(name)) if is_path else name
 
     base, corpus = data.get("base"), data.get("corpus")
     # A model that is not written as a path, and is not a folder, is a hub name.

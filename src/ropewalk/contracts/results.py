@@ -65,6 +65,7 @@ class MapFile(RopeMap, Document):
     """The cost of the final comparison with the formulas."""
     replaced_by: str | None = None
     """The formula that won that comparison, if the search did not."""
+    removed_sliding_window: int | None = None
 
     @property
     def map(self) -> RopeMap:
@@ -197,6 +198,8 @@ class Comparison(Strict):
     search_documents: int
     held_out_documents: int
     needles: int
+    removed_sliding_window: int | None
+    """From every method but the base in windows."""
     methods: tuple[Contender, ...]
     ablation: dict[str, str]
     """For each step of the paper's ablation, the method that stands for it."""

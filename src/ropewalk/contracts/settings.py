@@ -61,12 +61,17 @@ class FastSearch(Scored):
     """A few knobs under a trust region, then pair-by-pair refinement."""
 
     strategy: Literal["fast"] = "fast"
-    passes: PositiveFloat = 28
-    """The budget, in full-length forward passes that score every token of the search documents."""
+    passes: PositiveFloat | None = None
+    """The budget, in full-length forward passes that score every token of the search documents.
+    With no budget in minutes either, it is 28."""
     minutes: PositiveFloat | None = None
-    """A budget in time as well. Whichever runs out first ends the search."""
+    """A budget in time. With both, whichever runs out first ends the search."""
     start_tokens: bool = False
     """Search n̂ too. No stock runtime can run the result."""
+
+    @property
+    def budget(self) -> float:
+        return self.passes or (1e6 if self.minutes else 28)
 
 
 class Evolved(Scored):
@@ -154,12 +159,17 @@ class Training(Strict):
     """Samples per update. A sample is one long sequence, or as many short ones as fit in it."""
     short_share: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """The share of samples that are short text under the base's own map."""
+    short_length: Length | None = None
+    """The length of short sequences. By default, the base's window."""
     needle_share: Share = 1.0
     """The share of sequences that hold needles and end by asking for them."""
     needles: Needles = 1
     """The most needles in one sequence."""
     needle_weight: NonNegativeFloat = 0.1
     """The weight of the answers' mean loss, beside the text's."""
+
+    def short_sequence_length(self, window: int, rung: Rung) -> int:
+        return min(self.short_length or window, window, rung.trained_length)
 
 
 class Measuring(Strict):

@@ -12,21 +12,24 @@ from ropewalk.contracts.settings import Split, Splits
 from ropewalk.corpus.codec import Tokens
 
 _SHINGLE = 8
-_SKETCH = 512
+_BINS = 128
+_EMPTY = np.uint64(2**64 - 1)
 _SIMILARITY = 0.5
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def sketch(tokens: Tokens) -> MinHash:
-    """A MinHash of the document's 8-token shingles. Only the 512 lowest hashes enter, for speed."""
+    """A one-permutation MinHash of the document's 8-token shingles, in one pass over them."""
     width = min(_SHINGLE, len(tokens))
     hashes = np.zeros(len(tokens) - width + 1, np.uint64)
     for shift in range(width):
         hashes = (hashes + tokens[shift : shift + len(hashes)].astype(np.uint64)) * _MIX
         hashes ^= hashes >> np.uint64(29)
-    minhash = MinHash()
-    minhash.update_batch([value.tobytes() for value in np.unique(hashes)[:_SKETCH]])
-    return minhash
+    # A bin that no shingle fell in takes the overall minimum, which two documents share as often as any.
+    lowest = np.full(_BINS, _EMPTY)
+    np.minimum.at(lowest, hashes % np.uint64(_BINS), hashes)
+    lowest[lowest == _EMPTY] = hashes.min()
+    return MinHash(hashvalues=lowest >> np.uint64(32), scheme="legacy")
 
 
 def group_duplicates(sketches: Sequence[MinHash]) -> list[int]:
@@ -49,7 +52,7 @@ def assign_splits(
     """Deal groups out from the longest down, so that every split gets long documents at any target.
 
     The first four go one to each split. Each later one goes to the split furthest below its share.
-    The seed shuffles groups whose lengths are within the same power of two.
+    The seed shuffles each four neighbours in length.
     """
     shares: dict[Split, float] = {
         "test": splits.test,
@@ -60,12 +63,11 @@ def assign_splits(
     longest: dict[int, int] = defaultdict(int)
     for group, length in zip(groups, lengths, strict=True):
         longest[group] = max(longest[group], length)
-    order = sorted(
-        longest, key=lambda group: (-longest[group].bit_length(), digest_of([seed, digests[group]]))
-    )
+    ranked = enumerate(sorted(longest, key=lambda group: (-longest[group], digests[group])))
+    draws = sorted((rank // len(shares), digest_of([seed, digests[group]]), group) for rank, group in ranked)
     dealt: Counter[Split] = Counter()
     chosen: dict[int, Split] = {}
-    for group in order:
+    for _, _, group in draws:
         chosen[group] = min(shares, key=lambda split: dealt[split] / shares[split])
         dealt[chosen[group]] += 1
     return [chosen[group] for group in groups]

@@ -30,14 +30,18 @@ def _tiled(
         rows = slice(start, start + height)
         x, wanted = hidden[rows], targets[rows]
         peaks, totals, kept = [], [], []
-        for tile in tiles:
+        home, column = wanted // width, (wanted % width)[:, None]
+        target = torch.zeros(len(x), **like)
+        for number, tile in enumerate(tiles):
             logits = linear(x, tile).float()  # [height, width]
+            # From the tile, so that in half precision it is rounded as it is in the normaliser.
+            target = torch.where(home == number, logits.gather(1, column % len(tile))[:, 0], target)
             peaks.append(logits.amax(1))
             totals.append(logits.sub_(peaks[-1][:, None]).exp_().sum(1))
             if weights is not None:
                 kept.append(logits.to(x.dtype))
         normaliser = (torch.stack(peaks) + torch.stack(totals).log()).logsumexp(0)
-        losses[rows] = normaliser - (x.float() * head[wanted].float()).sum(1)
+        losses[rows] = normaliser - target
         if weights is None:
             continue
         # d_logits = weight·(softmax − one-hot), with softmax = exponentials·exp(peak − normaliser).

@@ -1,7 +1,6 @@
 """A transformers model with Ropewalk's rotary module, and the few things that stages ask of it."""
 
 from contextlib import AbstractContextManager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from ropewalk.contracts.position import Geometry, RopeMap
 from ropewalk.contracts.results import Backend
 from ropewalk.contracts.settings import Precision
 from ropewalk.corpus.codec import Tokens
+from ropewalk.engine.attention import attention_backend
 from ropewalk.engine.cpu import CpuScoring, prefers_onednn
 from ropewalk.engine.loss import backward_losses, token_losses
 from ropewalk.engine.rotary import MappedRotary
@@ -27,12 +27,6 @@ from ropewalk.rope.hf import START_TOKENS_TYPE, full_attention
 
 def default_device(rank: int = 0) -> torch.device:
     return torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
-
-
-def attention_backend(device: torch.device, precision: Precision) -> str:
-    """flash-attn has only half-precision CUDA kernels. SDPA is fused too, and runs everywhere."""
-    usable = device.type == "cuda" and precision != "float32" and find_spec("flash_attn") is not None
-    return "flash_attention_2" if usable else "sdpa"
 
 
 class Engine:

@@ -48,8 +48,6 @@ def spread(build: Build[Task], devices: int) -> Iterator[Callable[[Sequence[Task
         try:
             _join(meeting, 0, devices, share)
             yield lambda tasks: _round(work, tasks)
-        except dist.DistError as error:
-            raise Refusal(f"One of the {devices} ranks failed: {error}") from None
         finally:
             for helper in helpers:
                 helper.kill()
@@ -79,9 +77,16 @@ def _serve(build: Build[Task], meeting: Path, rank: int, devices: int, threads: 
 def _round(work: Callable[[Task], float], tasks: Sequence[Task]) -> list[float]:
     """Every rank calls this together. Rank 0's tasks are dealt out in turn."""
     message: list[Any] = [tasks]
-    dist.broadcast_object_list(message, src=0)
+    _together(dist.broadcast_object_list, message)
     results = torch.zeros(len(message[0]), dtype=torch.float64)
     for index in range(dist.get_rank(), len(results), dist.get_world_size()):
         results[index] = work(message[0][index])
-    dist.all_reduce(results)
+    _together(dist.all_reduce, results)
     return results.tolist()
+
+
+def _together(collective: Callable[[Any], object], value: object) -> None:
+    try:
+        collective(value)
+    except RuntimeError as error:
+        raise Refusal(f"Another rank stopped. Run again to resume. ({error})") from None

@@ -8,9 +8,10 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import wraps
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
+from torch import Tensor
 from transformers import Cache
 
 from ropewalk.contracts.errors import Refusal
@@ -18,87 +19,98 @@ from ropewalk.contracts.position import Position, RopeMap
 from ropewalk.engine.model import Engine
 from ropewalk.rope.regimes import map_for
 
-_RESERVED: ContextVar[dict[int, Sequence[int]]] = ContextVar("ropewalk_reserved")
+_RESERVED: ContextVar[dict[int, list[int]]] = ContextVar("ropewalk_reserved")
 _CACHE_MAPS = "ropewalk_maps"
 _DEFAULT_NEW_TOKENS = 20  # transformers' own, when no limit is set anywhere
 
 
 class Router:
+    """Its methods replace the model's. They are not closures, so a copy of the model gets its own."""
+
     def __init__(self, engine: Engine, position: Position) -> None:
         self._model = engine.model
         self._rotary = engine.rotary
         self._position = position
+        self._arguments = list(inspect.signature(engine.model.base_model.forward).parameters)
 
     def install(self) -> Any:
-        body = self._model.base_model
-        body.forward = self._routed_forward(body.forward)
-        self._model.generate = self._routed_generate(self._model.generate)
+        self._model.base_model.forward = self.forward
+        self._model.generate = self.generate
         self._model.reserve = self.reserve
+        self._model.generate_batch = self._model.init_continuous_batching = self.refuse_paging
         return self._model
 
+    def refuse_paging(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Refusal("Continuous batching cannot keep one map per request. Use `generate`, or an export.")
+
     @property
-    def _reserved(self) -> Sequence[int] | None:
+    def _reserved(self) -> list[int] | None:
         return _RESERVED.get({}).get(id(self))
 
     @contextmanager
     def reserve(self, lengths: int | Sequence[int]) -> Iterator[None]:
-        """Within this block, requests use the regime of this total length: one for all rows, or one each."""
-        token = _RESERVED.set(
-            _RESERVED.get({}) | {id(self): [lengths] if isinstance(lengths, int) else lengths}
-        )
+        """In this block and thread, use the regime of this total length: one for all rows, or one each."""
+        token = _RESERVED.set(_RESERVED.get({}) | {id(self): np.ravel(lengths).tolist()})
         try:
             yield
         finally:
             _RESERVED.reset(token)
 
-    def _routed_generate(self, generate: Any) -> Any:
-        @wraps(generate)
-        def routed(inputs: Any = None, generation_config: Any = None, *args: Any, **kwargs: Any) -> Any:
-            def setting(name: str) -> Any:
-                configs = (generation_config, self._model.generation_config)
-                values = [kwargs.get(name), *(getattr(config, name, None) for config in configs)]
-                return next((value for value in values if value is not None), None)
+    def generate(self, inputs: Any = None, generation_config: Any = None, *args: Any, **kwargs: Any) -> Any:
+        with self.reserve(self._reserved or self._total_lengths(inputs, generation_config, kwargs)):
+            return type(self._model).generate(self._model, inputs, generation_config, *args, **kwargs)
 
-            prompt = _first(inputs, kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
-            width = 1 if prompt is None else prompt.shape[1]
-            new = setting("max_new_tokens")
-            if new is None:
-                new = setting("max_length") - width if setting("max_length") else _DEFAULT_NEW_TOKENS
-            mask = kwargs.get("attention_mask")
-            prompts = [width] if mask is None else mask.sum(1).tolist()
-            with self.reserve(self._reserved or [int(length) + new for length in prompts]):
-                return generate(inputs, generation_config, *args, **kwargs)
+    def _total_lengths(self, inputs: Any, config: Any, kwargs: dict[str, Any]) -> list[int]:
+        """Each row's prompt plus the most that it may generate, by the rules of `generate`."""
 
-        return routed
+        def setting(name: str) -> Any:
+            default = _first(getattr(config, name, None), getattr(self._model.generation_config, name, None))
+            return kwargs.get(name, default)
 
-    def _routed_forward(self, forward: Any) -> Any:
-        names = list(inspect.signature(forward).parameters)
+        ids, mask, pad = (
+            _first(inputs, kwargs.get("input_ids")),
+            kwargs.get("attention_mask"),
+            setting("pad_token_id"),
+        )
+        if (
+            mask is None
+            and ids is not None
+            and pad is not None
+            and pad not in np.ravel(setting("eos_token_id"))
+        ):
+            mask = ids != pad
+        prompt = _first(ids, kwargs.get("inputs_embeds"))
+        prompts = (
+            mask.long().sum(1).tolist() if mask is not None else [1 if prompt is None else prompt.shape[1]]
+        )
+        if (new := setting("max_new_tokens")) is not None:
+            return [length + new for length in prompts]
+        if (total := setting("max_length")) is not None:
+            return [total]
+        return [
+            max(length, min(length + _DEFAULT_NEW_TOKENS, self._position.target.limit)) for length in prompts
+        ]
 
-        @wraps(forward)
-        def routed(*args: Any, **kwargs: Any) -> Any:
-            kwargs |= dict(zip(names, args, strict=False))
-            cache = _cache_among(kwargs)
-            past = cache.get_seq_length() if cache is not None else 0
-            tokens = _first(kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
-            mask = kwargs.get("attention_mask")
-            if getattr(mask, "ndim", None) != 2:  # a static cache's is already expanded
-                mask = None
-            if kwargs.get("position_ids") is None and mask is not None:
-                # A row counts from its own first token, as it would alone.
-                kwargs["position_ids"] = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
-            lengths = [int(past) + tokens.shape[1]]
-            if (positions := kwargs.get("position_ids")) is not None:
-                if mask is not None:
-                    positions = positions * mask[:, -tokens.shape[1] :]
-                lengths = (positions.amax(1) + 1).long().tolist()
-            maps = self._maps(_per_row(lengths, len(tokens)), cache if past else None)
-            with self._rotary.bind(maps):
-                output = forward(**kwargs)
-            if (cache := _cache_among(output)) is not None:
-                setattr(cache, _CACHE_MAPS, maps)
-            return output
-
-        return routed
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        kwargs |= dict(zip(self._arguments, args, strict=False))
+        cache = _cache_among(kwargs)
+        past = int(cache.get_seq_length()) if cache is not None else 0
+        rows, width = _first(kwargs.get("input_ids"), kwargs.get("inputs_embeds")).shape[:2]
+        mask = kwargs.get("attention_mask")
+        if mask is not None and getattr(mask, "ndim", None) != 2:  # a static cache's is already expanded
+            mask = None
+        if kwargs.get("position_ids") is None and mask is not None:
+            # A row counts from its own first token, as it would alone.
+            kwargs["position_ids"] = (mask.long().cumsum(1) - 1).clamp(min=0)[:, -width:]
+        positions = kwargs.get("position_ids")
+        lengths = [past + width] if positions is None else _lengths(positions, mask)
+        maps = self._maps(_per_row(lengths, rows), cache if past else None)
+        body = self._model.base_model
+        with self._rotary.bind(maps):
+            output = type(body).forward(body, **kwargs)
+        if (cache := _cache_among(output)) is not None:
+            setattr(cache, _CACHE_MAPS, maps)
+        return output
 
     def _maps(self, lengths: list[int], cache: Cache | None) -> list[RopeMap]:
         """Each row's map, now that the rows have reached `lengths`."""
@@ -112,6 +124,15 @@ class Router:
                 "`with model.reserve(total_length):`, so that one regime serves the whole request."
             )
         return maps
+
+
+def _lengths(positions: Tensor, mask: Tensor | None) -> list[int]:
+    """positions [B or 1, T] and mask [B, past + T] → how far each row has come."""
+    real = positions >= 0 if mask is None else mask[:, -positions.shape[1] :].bool()
+    reached = (positions * real).cummax(1).values
+    if (real & (positions < reached)).any():
+        raise Refusal("position_ids restart within a row. Give each packed document a row of its own.")
+    return (reached[:, -1] + 1).long().tolist()
 
 
 def _first(*values: Any) -> Any:

@@ -52,8 +52,7 @@ class MappedRotary(nn.Module):
             raise RuntimeError("no map is bound to this request")
         if len(set(maps)) == 1:
             return self._table(maps[0], position_ids, x.dtype)
-        # Beam search repeats each row, so one map may cover several.
-        rows = position_ids.expand(len(x), -1).chunk(len(maps))
+        rows = position_ids.expand(len(x), -1).split(1)
         cos, sin = zip(
             *(self._table(m, row, x.dtype) for m, row in zip(maps, rows, strict=True)), strict=True
         )

@@ -8,13 +8,13 @@ from pathlib import Path
 from ropewalk.contracts.digests import canonical, digest_of, file_digest
 from ropewalk.contracts.document import read_json
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.files import copy_files
+from ropewalk.contracts.files import copy_files, user_path
 from ropewalk.contracts.position import Architecture, Geometry, Regime
 from ropewalk.contracts.settings import Precision
 from ropewalk.rope.hf import read_geometry, write_geometry
 
 CONFIG = "config.json"
-WEIGHTS = ("model*.safetensors", "model.safetensors.index.json")
+WEIGHTS = ("model.safetensors", "model*-of-*.safetensors", "model.safetensors.index.json")
 TOKENIZER = (
     *("tokenizer*.json", "tokenizer.model", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.json", "merges.txt", "chat_template.*"),
@@ -50,7 +50,7 @@ def require_weights(folder: Path, model: object) -> None:
 
 def local_folder(model: str) -> Path | None:
     """The folder that `model` names, or None if it is a hub name."""
-    path = Path(model).expanduser()
+    path = user_path(model)
     if path.is_dir():
         return path
     if path.exists() or model.startswith((".", "/", "~")):
@@ -102,6 +102,9 @@ def describe(folder: Path, window: int | None = None) -> Architecture:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
     except Exception as error:  # validation errors come in several unrelated classes
         raise Refusal(f"transformers rejects {folder / CONFIG}: {error}") from None
+    config.standardize_rope_params()  # as the model's own rotary module does
+    if family != "gpt_neox" and config.rope_parameters.get("partial_rotary_factor", 1) != 1:
+        raise Refusal(f"{folder / CONFIG} sets partial_rotary_factor, which {family} does not implement.")
     head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     geometry = read_geometry(config.rope_parameters, head_dim, config.max_position_embeddings)
     slides = family == "mistral" or "sliding_attention" in (getattr(config, "layer_types", None) or ())

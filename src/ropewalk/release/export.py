@@ -1,5 +1,8 @@
 """A folder for stock runtimes, which can hold only one map."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ropewalk.contracts.digests import SHORT
@@ -7,8 +10,8 @@ from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import copy_files, staged
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.manifest import ExportNote
-from ropewalk.engine.source import WEIGHTS, dress, files_in
-from ropewalk.release.bundle import Bundle
+from ropewalk.engine.source import CONFIG, WEIGHTS, dress, files_in
+from ropewalk.release.bundle import MANIFEST, Bundle
 from ropewalk.rope.regimes import regime_for
 
 NOTE = "ropewalk-export.json"
@@ -37,8 +40,8 @@ def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> 
     destination = destination.resolve()
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise Refusal(f"{destination} already exists and is not an empty folder.")
-    if destination.is_relative_to(bundle.folder):
-        raise Refusal(f"{destination} is inside the release, which must not change.")
+    if any((parent / MANIFEST).exists() for parent in destination.parents):
+        raise Refusal(f"{destination} is inside a release, which must not change.")
 
     note = ExportNote(
         release_digest=bundle.digest,
@@ -46,7 +49,7 @@ def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> 
         map_digest=regime.map.digest,
         max_length=length,
     )
-    with staged(destination) as draft:
+    with _filling(destination) as draft:
         if verdict:
             copy_files(bundle.folder, files_in(bundle.folder, WEIGHTS), draft)
             limited = regime.model_copy(update={"limit": length})
@@ -55,3 +58,18 @@ def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> 
             copy_files(bundle.folder, files_in(bundle.folder), draft)
         note.write(draft / NOTE)
     return note
+
+
+@contextmanager
+def _filling(destination: Path) -> Iterator[Path]:
+    """An existing folder may be a mount point or the working directory, so it is filled, not replaced."""
+    if not destination.exists():
+        with staged(destination) as draft:
+            yield draft
+        return
+    with tempfile.TemporaryDirectory(dir=destination) as folder:
+        yield Path(folder)
+        for path in sorted(
+            Path(folder).iterdir(), key=lambda path: path.name == CONFIG
+        ):  # nothing loads without it
+            path.rename(destination / path.name)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.files import staged, write_bytes
+from ropewalk.contracts.files import remove, staged, write_bytes
 from ropewalk.contracts.project import Project
 from ropewalk.release.ledger import Ledger
 
@@ -46,6 +46,7 @@ def open_store(project: Project) -> tuple["MlflowClient", str]:
 
     with project.lock("mlflow-store"):
         if not project.mlflow.exists():  # a kill during the first migration would ruin the file
+            remove(project.mlflow_markers)
             with staged(project.mlflow) as draft:
                 artifacts = (project.work / "mlflow").as_uri()
                 store = SqlAlchemyStore(_sqlite_uri(draft), artifacts)
@@ -63,7 +64,7 @@ def _state(ledger: Ledger) -> bytes:
 
 def is_current(ledger: Ledger) -> bool:
     """Answers without importing MLflow, which takes a second or more."""
-    marker = ledger.project.work / "mirrored"
+    marker = ledger.project.mlflow_markers / "ledger"
     mirrored = ledger.project.mlflow.exists() and marker.exists() and marker.read_bytes() == _state(ledger)
     return not ledger.entries or mirrored
 
@@ -88,4 +89,4 @@ def mirror(ledger: Ledger) -> None:
             run_id = runs[0].info.run_id if runs else None
             versions[digest] = client.create_model_version(name, source, run_id, tags).version
     client.set_registered_model_alias(name, "live", versions[ledger.live])
-    write_bytes(project.work / "mirrored", _state(ledger))
+    write_bytes(project.mlflow_markers / "ledger", _state(ledger))

@@ -109,7 +109,7 @@ def _refine(trials: Trials, space: _Space) -> None:
         knots = min(2**level, pairs)
         for direction in _directions(pairs, knots):
             _line_search(trials, space, scale * direction)
-        if knots == pairs and trials.best()[1] > before * (1 - 1e-3):
+        if knots == pairs and not before - trials.best()[1] > 1e-3 * abs(before):  # also for NaN
             scale /= 2
             if scale < _FINEST:
                 return

@@ -80,13 +80,14 @@ def search(
         loss=loss if winner == found else None,
         cost=trials.cost,
         check=check,
+        removed_sliding_window=problem.architecture.sliding_window,
         replaced_by=None if winner == found else rivals[winner],
     )
 
 
 def _budget(problem: Problem, settings: Searched) -> float:
     if isinstance(settings, FastSearch):
-        return settings.passes
+        return settings.budget
     children = settings.mutations + (settings.crossovers if isinstance(settings, EvolutionSearch) else 0)
     return (settings.population + settings.generations * children) * problem.candidate_passes
 

@@ -140,7 +140,7 @@ class Trials:
         candidate, best = self._seen[split, rope_map], self._best[split]
         if len(candidate.losses) == len(best.losses):
             return _mean(candidate)
-        return _mean(best) * max(_mean(candidate) / best.losses[0], _HOPELESS)
+        return _mean(best) * max(_mean(candidate) / max(best.losses[0], 1e-9), _HOPELESS)
 
 
 def _mean(candidate: Candidate) -> float:

@@ -41,7 +41,7 @@ class Mixture:
         length, share = self.rung.trained_length, self.settings.short_share
         if math.floor((number + 1) * share) == math.floor(number * share):  # spaced evenly, not by chance
             return [Example(self._item(length, rng), self.rope_map)]
-        short = min(self.geometry.window, length)
+        short = self.settings.short_sequence_length(self.geometry.window, self.rung)
         return [Example(self._item(short, rng), self.geometry.identity) for _ in range(length // short)]
 
     def _item(self, length: int, rng: np.random.Generator) -> Item:

@@ -27,6 +27,7 @@ from ropewalk.workflow.tracking import track
 
 OUTPUT = str(STAGES / "{stage}" / "{key}" / RECORD)
 LOG_FILE = str(STAGES / "{stage}" / "{key}" / LOG)
+WAITING = "Waiting for another run in this project to end."
 _TRACK_SECONDS = 120
 
 
@@ -70,6 +71,8 @@ class Dag:
             steps = assess(self._pipeline, project)
             mark_stages(project, steps)
             self._stale = {step.job.name for step in steps if not step.cached}
+            if not self._stale:  # Snakemake will call no handler
+                write_metrics(project, self._pipeline)
 
     def _wait_for_others(self) -> None:
         """Another run, or a stage that outlived a killed one. The run's lock is then held until exit."""
@@ -77,7 +80,7 @@ class Dag:
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
-            print("Waiting for another run in this project to end.", file=sys.stderr)
+            print(WAITING, file=sys.stderr)
             self._lock.acquire()
         for job in self._pipeline.jobs:
             with StageFolder.of(self._project, job).lock():

@@ -15,7 +15,7 @@ from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import Pipeline
 from ropewalk.contracts.project import WORK, Project
 from ropewalk.contracts.recipe_file import shipped
-from ropewalk.workflow.dag import mark_stages, publish
+from ropewalk.workflow.dag import WAITING, mark_stages, publish
 from ropewalk.workflow.folder import LOG, StageFolder
 from ropewalk.workflow.staleness import Step
 
@@ -30,12 +30,18 @@ def run(
     tick: Callable[[], None],
 ) -> None:
     """`options` go to Snakemake, whose output is then shown. `tick` is called while it works."""
+    if any(option.partition("=")[0] == "--config" or option.startswith("-C") for option in options):
+        raise Refusal("Snakemake's --config would replace the recipe. Use --set KEY=VALUE.")
     # The records' names are what shows progress, so they are set at once unless another run is using them.
-    with suppress(Timeout), project.lock("run").acquire(timeout=0):
-        mark_stages(project, steps)
-        if not options and all(step.cached for step in steps):
-            publish(project, pipeline)
-            return
+    try:
+        with project.lock("run").acquire(timeout=0):
+            mark_stages(project, steps)
+            if not options and all(step.cached for step in steps):
+                publish(project, pipeline)
+                return
+    except Timeout:
+        if not options:
+            print(WAITING, file=sys.stderr)
     frozen = WORK / "runs" / f"{digest_of(pipeline)[:16]}.json"
     pipeline.write(project.root / frozen)
     log_path = (project.root / frozen).with_suffix(".log")
@@ -45,7 +51,7 @@ def run(
         *("--workflow-profile", str(shipped("profiles") / "default" / "config.yaml")),
         *("--cores", str(_usable_cores()), *options),
     ]
-    with log_path.open("wb") as log:
+    with log_path.open("ab") as log:
         output = 2 if options else log.fileno()
         process = subprocess.Popen(
             command, cwd=project.root, stdout=output, stderr=output, stdin=subprocess.DEVNULL
@@ -60,6 +66,8 @@ def run(
 
 
 def _usable_cores() -> int:
+    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(threads):
+        return int(threads)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -1,5 +1,6 @@
 """Runs one stage in this process: `python -m ropewalk.workflow.entry FOLDER`, in the project directory."""
 
+import shutil
 import sys
 import time
 import traceback
@@ -11,7 +12,7 @@ from ropewalk.contracts.files import remove, remove_drafts, sync
 from ropewalk.contracts.jobs import Attempt, Job, StageRecord
 from ropewalk.contracts.project import Project
 from ropewalk.workflow.environment import quiet_libraries
-from ropewalk.workflow.folder import ATTEMPT, FAILURE, JOB, LOG, RECORD, StageFolder
+from ropewalk.workflow.folder import ATTEMPT, FAILURE, JOB, LOG, MODEL, RECORD, StageFolder
 from ropewalk.workflow.staleness import Inspector
 from ropewalk.workflow.work.context import CHECKPOINT, Context
 
@@ -24,6 +25,10 @@ def execute(stage: StageFolder) -> None:
             stage.mark(fresh=True)
             return
         consumed, attempt = inspector.consumed(job), stage.attempt()
+        if inspector.replaced_weights(job):  # they may exist nowhere else
+            kept = stage.project.root / "replaced-weights" / f"{job.name}-{time.strftime('%Y%m%d-%H%M%S')}"
+            kept.parent.mkdir(exist_ok=True)
+            shutil.move(stage.out / MODEL, kept)
         if stage.record() or not attempt or attempt.consumed != consumed:
             for path in sorted(stage.path.iterdir(), key=lambda path: path.name != ATTEMPT):
                 if path.name not in (JOB, LOG):

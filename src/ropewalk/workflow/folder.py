@@ -34,6 +34,10 @@ class StageFolder:
         return self.relative.parent.name
 
     @property
+    def is_rung(self) -> bool:
+        return self.name.startswith("finetune-")
+
+    @property
     def path(self) -> Path:
         return self.project.root / self.relative
 

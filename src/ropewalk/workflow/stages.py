@@ -85,13 +85,13 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
     last = add("register", PlainSpec(kind="register"), {"base": base, "model": assembled, "seal": sealed})
 
     # Nothing reads the check, so that the target enters no other stage's key. It only runs first.
-    chosen = _ancestry(jobs, until) if until else list(jobs)
+    chosen = _ancestry(jobs, until) if until not in (None, "check") else list(jobs)
     if needs := tuple(need for job in chosen for need in _needs(job, window)):
         chosen = [*chosen[:2], add("check", CheckSpec(needs=needs), data), *chosen[2:]]
-    return Pipeline(recipe=name, key=last.key, jobs=tuple(chosen))
+    return Pipeline(recipe=name, key=last.key, jobs=tuple(chosen[:3] if until == "check" else chosen))
 
 
-def _ancestry(jobs: list[Job], name: str) -> list[Job]:
+def _ancestry(jobs: list[Job], name: str | None) -> list[Job]:
     wanted = {job.folder for job in jobs if job.name == name}
     if not wanted:
         raise Refusal(f"--until takes one of: {', '.join(job.name for job in jobs)}.")
@@ -114,7 +114,7 @@ def _needs(job: Job, window: int) -> list[Need]:
             needles = train.needles if train.needle_share else 0
             wanted = [("train", rung.trained_length, needles)]
             if train.short_share:
-                wanted.append(("train", min(window, rung.trained_length), needles))
+                wanted.append(("train", train.short_sequence_length(window, rung), needles))
         case EvaluateSpec(lengths=lengths, evaluation=measuring):
             wanted = [(measuring.split, length, 1) for length in (lengths[-1], lengths[0])]
     return [

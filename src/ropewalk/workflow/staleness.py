@@ -9,16 +9,22 @@ from ropewalk.contracts.digests import DigestCache, digest_of, folder_digests
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import Job, Pipeline
 from ropewalk.contracts.project import Project
-from ropewalk.engine.source import WEIGHTS, matching
+from ropewalk.engine.source import WEIGHTS, files_in
 from ropewalk.release.bundle import MANIFEST, verify
 from ropewalk.release.ledger import Ledger
 from ropewalk.workflow.folder import MODEL, StageFolder, stage_folders
+from ropewalk.workflow.work.context import SEARCH, TRAINING
 
 
 class Step(NamedTuple):
     job: Job
     cached: bool
     reason: str
+
+
+def output_digest(products: dict[str, str]) -> str:
+    """What later stages depend on."""
+    return digest_of({name: digest for name, digest in products.items() if name != SEARCH})
 
 
 class Inspector:
@@ -29,10 +35,24 @@ class Inspector:
         self.products = cache(self._products)
 
     def _products(self, folder: Path) -> dict[str, str]:
-        return folder_digests(StageFolder(self._project, folder).out, self._digest)
+        stage = StageFolder(self._project, folder)
+        if not stage.is_rung:
+            return folder_digests(stage.out, self._digest)
+        # People handle a rung's folder, and a stray file there must not cost weeks of training.
+        weights = files_in(stage.out / MODEL, WEIGHTS) if (stage.out / MODEL).is_dir() else []
+        names = [TRAINING, *(f"{MODEL}/{name}" for name in weights)]
+        return {name: self._digest(stage.out / name) for name in names if (stage.out / name).exists()}
 
     def consumed(self, job: Job) -> dict[str, str]:
-        return {role: digest_of(self.products(folder)) for role, folder in job.upstream.items()}
+        return {role: output_digest(self.products(folder)) for role, folder in job.upstream.items()}
+
+    def replaced_weights(self, job: Job) -> dict[str, str]:
+        """The weights in a finished rung, if they are a user's and not those that it trained."""
+        stage = StageFolder.of(self._project, job)
+        if not stage.is_rung or not (record := stage.record()):
+            return {}
+        now = {name: digest for name, digest in self.products(job.folder).items() if name != TRAINING}
+        return {} if now.items() <= record.products.items() else now
 
     def fault(self, job: Job) -> str | None:
         """Why the stage's stored result cannot be used, if it cannot."""
@@ -41,15 +61,14 @@ class Inspector:
             return "it has not finished; it will resume" if stage.attempt() else _novelty(job, self._project)
         now = self.products(job.folder)
         changed = sorted({name for name, _ in now.items() ^ record.products.items()})
-        if job.spec.kind == "finetune" and matching(now, [f"{MODEL}/{pattern}" for pattern in WEIGHTS]):
-            # A user may put other weights in a rung. They are kept, and what depends on them reruns.
-            changed = [name for name in changed if not name.startswith(f"{MODEL}/")]
+        if self.replaced_weights(job):  # they are kept, and what depends on them reruns
+            changed = [name for name in changed if name == TRAINING]
         if changed:
             return f"its output {changed[0]} {'has changed' if changed[0] in now else 'is missing'}"
         consumed = self.consumed(job)
         for role, folder in job.upstream.items():
             if consumed[role] != record.consumed[role]:
-                what = "weights" if folder.parent.name.startswith("finetune") else "outputs"
+                what = "weights" if StageFolder(self._project, folder).is_rung else "outputs"
                 return f"the {what} of {folder.parent.name} are not those that it used"
         return self._unregistered(job) if job.spec.kind == "register" else None
 
@@ -94,7 +113,7 @@ def _novelty(job: Job, project: Project) -> str:
         (list(_differences(record.job, job)) for record in sorted(records, key=lambda each: -each.finished)),
         key=len,
     )
-    return "; ".join(nearest[:3])
+    return "; ".join(nearest[:3]) or "its result is missing"
 
 
 def _differences(old: Job, new: Job) -> Iterator[str]:

@@ -12,6 +12,7 @@ from ropewalk.contracts.results import Evaluation
 from ropewalk.release.registry import RELEASE_TAG, open_store, tolerating_mlflow
 from ropewalk.workflow.folder import RECORD, StageFolder
 from ropewalk.workflow.outcome import metrics_of, read_outcome
+from ropewalk.workflow.staleness import output_digest
 from ropewalk.workflow.work.context import EVALUATION
 
 _PIPELINE, _ATTEMPT, _EVENTS, _PARENT = (
@@ -35,7 +36,7 @@ def track(project: Project, pipeline: Pipeline) -> None:
     with tolerating_mlflow(), project.lock("tracking"):
         stages = [StageFolder.of(project, job) for job in pipeline.jobs]
         done = [stage.record() if (stage.path / RECORD).exists() else None for stage in stages]
-        marker, state = project.work / "tracked" / pipeline.key, digest_of(done).encode()
+        marker, state = project.mlflow_markers / pipeline.key, digest_of(done).encode()
         if all(done) and project.mlflow.exists() and marker.exists() and marker.read_bytes() == state:
             return
         client, experiment = open_store(project)
@@ -45,6 +46,8 @@ def track(project: Project, pipeline: Pipeline) -> None:
         for job, stage in zip(pipeline.jobs, stages, strict=True):
             _track_stage(client, experiment, parent, known, job, stage)
         if outcome := read_outcome(project, pipeline):
+            if outcome.release:
+                client.set_tag(parent, RELEASE_TAG, outcome.release)
             _log(
                 client,
                 parent,
@@ -93,7 +96,7 @@ def _track_stage(
     if record:
         if job.spec.kind == "evaluate":
             _log(client, run_id, list(_by_length(Evaluation.read(stage.out / EVALUATION), record.finished)))
-        client.set_tag(run_id, "ropewalk.output", digest_of(record.products))
+        client.set_tag(run_id, "ropewalk.output", output_digest(record.products))
         client.set_terminated(run_id, "FINISHED", int(record.finished * 1000))
     else:
         client.update_run(run_id, "RUNNING" if stage.running else "FAILED" if stage.failure() else "KILLED")

@@ -45,7 +45,7 @@ def _find_regime(context: Context, spec: SearchSpec) -> None:
             )
         case settings:
             result = _search(context, spec, settings)
-    result.write(context.stage.path / SEARCH)
+    result.write(context.stage.out / SEARCH)
     FoundRegime(
         limit=spec.length,
         map=result.map,

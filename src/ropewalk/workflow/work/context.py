@@ -5,10 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import Job
 from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.settings import Precision
+from ropewalk.engine.source import WEIGHTS, files_in
 from ropewalk.release.bundle import MANIFEST
 from ropewalk.workflow.folder import MODEL, StageFolder
 
@@ -20,8 +22,9 @@ REGIME = "regime.json"
 TRAINING = "training.json"
 EVALUATION = "evaluation.json"
 VERDICT = "verdict.json"
-# Beside the products, not among them:
 SEARCH = "search.json"
+"""It holds times, which no later stage depends on."""
+# Beside the products, not among them:
 TRACE = "trace.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -41,7 +44,14 @@ class Context:
     @property
     def weights(self) -> Path:
         """The last rung's folder, or the base's if there is no rung before this stage."""
-        return self.upstream("weights").out / MODEL if "weights" in self.job.upstream else self.base
+        if "weights" not in self.job.upstream:
+            return self.base
+        folder = self.upstream("weights").out / MODEL
+        if (folder / WEIGHTS[0]).exists() and len(files_in(folder, WEIGHTS)) > 1:
+            raise Refusal(
+                f"{folder} holds both {WEIGHTS[0]} and shards. Remove the one that you do not mean."
+            )
+        return folder
 
     @cached_property
     def architecture(self) -> Architecture:

@@ -74,7 +74,7 @@ def _adaptations(context: Context, jobs: list[Job]) -> Iterator[Adaptation]:
         stage = context.upstream(job.name)
         if job.spec.kind == "search":
             weights = FoundRegime.read(stage.out / REGIME).weights_digest
-            yield Adaptation(job.name, MapFile.read(stage.path / SEARCH), weights)
+            yield Adaptation(job.name, MapFile.read(stage.out / SEARCH), weights)
         else:
             yield Adaptation(
                 job.name, TrainingRecord.read(stage.out / TRAINING), weights_digest(stage.out / MODEL)
