@@ -28,7 +28,7 @@ def test_a_searched_map_scores_as_the_search_said_and_the_search_resumes(tmp_pat
     )  # even the seconds: nothing was rescored
     assert (
         len(found["factors"]) == 8
-        and 0 < found["cost"]["passes"] <= 28 + 1e-6
+        and 0 < found["cost"]["passes"] <= 24 + 1e-6
         and found["cost"]["seconds"] > 0
     )
     scored = tiny.cli_json(tmp_path, "perplexity", *subject, "--map", tmp_path / "a")

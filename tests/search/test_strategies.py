@@ -29,7 +29,7 @@ def test_one_default_closes_most_of_the_gap_at_any_shape(bowl, pairs, s):
         min(problem.loss(formula_map(name, problem.geometry, problem.length)) for name in FORMULAS) - 1
     )
     assert problem.loss(result.map) - 1 < formula_gap / 4
-    assert result.cost.passes == pytest.approx(result.cost.evaluations) and result.cost.passes <= 28 + 1e-6
+    assert result.cost.passes == pytest.approx(result.cost.evaluations) and result.cost.passes <= 24 + 1e-6
     assert all(
         (np.diff([1, *task.map.factors, 2 * s]) >= 0).all()
         for task in problem.tasks[: result.cost.evaluations]
@@ -65,7 +65,7 @@ def test_hopeless_candidates_stop_after_one_document(bowl, tmp_path):
     result = search(bowl(curve(8, 8), documents=4), FastSearch(), 0, trace=tmp_path / "trace")
     tried = Journal(tmp_path / "trace", Candidate).read()[: result.cost.evaluations]
     assert {len(each.losses) for each in tried} == {1, 4}
-    assert result.cost.evaluations > 28 >= result.cost.passes
+    assert result.cost.evaluations > 24 >= result.cost.passes
 
 
 def test_a_budget_in_minutes_ends_the_search(bowl):

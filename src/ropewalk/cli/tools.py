@@ -27,7 +27,7 @@ Window = Annotated[int | None, length_option(help="The model's own window, if it
 FieldName = Annotated[str, typer.Option(help="The key that holds a JSONL record's text.")]
 PrecisionName = Annotated[Precision, typer.Option()]
 ObjectiveName = Annotated[Objective | None, typer.Option(help="Default: perplexity; needle for longrope2.")]
-Passes = Annotated[float | None, typer.Option(help="The fast search's budget in full passes. Default: 28.")]
+Passes = Annotated[float | None, typer.Option(help="The fast search's budget in full passes. Default: 24.")]
 Documents = Annotated[int | None, typer.Option(help="How many documents to search on.")]
 Seed = Annotated[int, typer.Option(min=0)]
 Devices = Annotated[int, typer.Option(min=1, help="GPUs, or CPU processes, that score side by side.")]

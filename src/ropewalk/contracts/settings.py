@@ -63,7 +63,7 @@ class FastSearch(Scored):
     strategy: Literal["fast"] = "fast"
     passes: PositiveFloat | None = None
     """The budget, in full-length forward passes that score every token of the search documents.
-    With no budget in minutes either, it is 28."""
+    With no budget in minutes either, it is 24."""
     minutes: PositiveFloat | None = None
     """A budget in time. With both, whichever runs out first ends the search."""
     start_tokens: bool = False
@@ -71,7 +71,7 @@ class FastSearch(Scored):
 
     @property
     def budget(self) -> float:
-        return self.passes or (1e6 if self.minutes else 28)
+        return self.passes or (1e6 if self.minutes else 24)
 
 
 class Evolved(Scored):

@@ -47,7 +47,7 @@ def plant(
     The text is cut short to make room, so evidence and answers always lie within the length.
     """
     # Small models copy some numbers better than others, so one seed must give each split its own keys.
-    rng = np.random.default_rng([rng.integers(2**63), list(WORDING).index(split)])
+    rng = np.random.default_rng([int(rng.integers(2**63)), list(WORDING).index(split)])
     wording = WORDING[split]
     frame = wording.frames[rng.integers(len(wording.frames))]
     statements, questions = [], []
