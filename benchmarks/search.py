@@ -87,7 +87,10 @@ def main() -> None:
     screened = [first.score(name, formula_map(name, geometry, length)) for name in FORMULAS]
     cut, formulas = CONTENDER * min(each.perplexity for each in screened), []
     for each in screened:
-        if each.perplexity <= cut or (each.name == "yarn" and options.needles):
+        if len(held) == 1 and not options.needles:
+            formulas.append(each)
+            show(each)
+        elif each.perplexity <= cut or (each.name == "yarn" and options.needles):
             formulas.append((full if each.name == "yarn" else text).score(each.name, each.map))
             show(formulas[-1])
         else:

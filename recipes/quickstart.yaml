@@ -11,22 +11,22 @@ target: 8k
 
 ladder:
   - {length: 4k, steps: 30}
-  - {length: 8k, steps: 80, sequence_length: 4k} # trains on half its window, at a third of the cost
+  - {length: 8k, steps: 100, sequence_length: 4k} # trains on half its window, at a third of the cost
 
 recovery: [2k] # requests this short get a map of their own
 
 search:
   rungs: {objective: perplexity, documents: 1, passes: 12}
   target: {documents: 1, passes: 12}
-  recovery: {documents: 2, passes: 12}
+  recovery: {passes: 12}
 
 train:
-  learning_rate: 6e-5
+  learning_rate: 5e-5
   warmup_steps: 5
-  short_share: 0.3 # short text under the base's own map, so that short context is kept
+  short_share: 0.34 # short text under the base's own map, so that short context is kept
   short_length: 512 # this model learns to copy a key from many examples, and short ones are cheap
   needles: 5
-  needle_weight: 0.4
+  needle_weight: 0.25
 
 resources:
   checkpoint_minutes: 1
