@@ -10,8 +10,10 @@ import json
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
+import stock_logits
 import torch
 from safetensors.torch import load_file, save_file
 
@@ -22,31 +24,6 @@ from ropewalk.release.export import export
 from ropewalk.release.lookup import open_release
 
 ROUNDING = 2.0**-24
-ROWS = 16
-"""The last positions of each length are compared. In the cached run, each is decoded by itself."""
-
-STOCK = """
-import sys
-sys.modules["ropewalk"] = None  # any import of it would fail
-import torch, transformers
-from safetensors.torch import load_file, save_file
-
-folder, rows = sys.argv[1], int(sys.argv[2])
-model = transformers.AutoModelForCausalLM.from_pretrained(folder + "/export")
-results = {}
-with torch.no_grad():
-    for name, ids in load_file(folder + "/ids").items():
-        results["uncached " + name] = model(ids, use_cache=False, logits_to_keep=rows).logits[0].clone()
-        start = ids.shape[1] - rows + 1
-        output = model.generate(
-            ids[:, :start], attention_mask=torch.ones_like(ids[:, :start]), max_new_tokens=rows,
-            do_sample=False, use_cache=True,
-            eos_token_id=[], pad_token_id=0, output_logits=True, return_dict_in_generate=True,
-            prefix_allowed_tokens_fn=lambda _, seen: [int(ids[0, min(len(seen), ids.shape[1] - 1)])],
-        )
-        results["cached " + name] = torch.cat(output.logits)
-save_file(results, folder + "/logits")
-"""
 
 
 @torch.no_grad()
@@ -69,15 +46,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         export(bundle, Path(folder, "export"))
         save_file(inputs, f"{folder}/ids")
-        subprocess.run([options.python, "-I", "-c", STOCK, folder, str(ROWS)], check=True)
+        subprocess.run([options.python, "-I", stock_logits.__file__, folder], check=True)
         stock = load_file(f"{folder}/logits")
 
     exact = rotary.phases
 
-    def logits(ids: torch.Tensor, phases=exact) -> torch.Tensor:
+    def logits(ids: torch.Tensor, mode: str, phases=exact) -> torch.Tensor:
         rotary.phases = phases
         with model.reserve(target):
-            return model(ids, use_cache=False, logits_to_keep=ROWS).logits[0]
+            return stock_logits.last_logits(model, ids, mode)
 
     def disturbed(*arguments) -> torch.Tensor:
         angles = exact(*arguments)
@@ -88,26 +65,18 @@ def main() -> None:
 
     torch.manual_seed(0)
     rows = []
-    for name, ids in inputs.items():
-        ours = logits(ids)
+    for (name, ids), mode in product(inputs.items(), ("uncached", "cached")):
+        ours = logits(ids, mode)
         others = {
-            "uncached": [stock[f"uncached {name}"]],
-            "cached": [stock[f"cached {name}"]],
-            "tolerance": [logits(ids, disturbed) for _ in range(4)],
-            "unscaled": [logits(ids, unscaled)],  # the control: what a dropped map would look like
+            "stock": [stock[f"{mode} {name}"]],
+            "tolerance": [logits(ids, mode, disturbed) for _ in range(4)],
+            "unscaled": [logits(ids, mode, unscaled)],  # the control: what a dropped map would look like
         }
         gaps = {key: max((each - ours).abs().max().item() for each in found) for key, found in others.items()}
-        rows.append({"length": int(name)} | gaps)
-    if options.json:
-        print(json.dumps(rows))
-    else:
-        for row in rows:
-            print(
-                "  ".join(
-                    f"{key} {value:.3g}" if key != "length" else f"{value:>8}" for key, value in row.items()
-                )
-            )
-    sys.exit(any(max(row["uncached"], row["cached"]) > row["tolerance"] for row in rows))
+        rows.append({"length": int(name), "mode": mode} | gaps)
+    line = "{length:>8} {mode:<9} stock {stock:.2g}  tolerance {tolerance:.2g}  unscaled {unscaled:.2g}"
+    print(json.dumps(rows) if options.json else "\n".join(line.format(**row) for row in rows))
+    sys.exit(any(row["stock"] > row["tolerance"] for row in rows))
 
 
 if __name__ == "__main__":

@@ -15,9 +15,9 @@ def test_stock_transformers_gives_the_release_s_logits(finished):
     rows = json.loads(
         tiny.tool(sys.executable, script, "--project", finished, "--json", cwd=finished.parent).split("\n")[0]
     )
-    assert [row["length"] for row in rows] == [16, 255, 256, 257, 1024]
+    assert [row["length"] for row in rows if row["mode"] == "cached"] == [16, 255, 256, 257, 1024]
     for row in rows:
-        assert max(row["uncached"], row["cached"]) <= row["tolerance"] < row["unscaled"] / 10
+        assert row["stock"] <= row["tolerance"] < row["unscaled"] / 10
 
 
 def test_an_export_takes_the_map_that_covers_its_length(finished, tmp_path):

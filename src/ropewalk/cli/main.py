@@ -1,5 +1,6 @@
 """The `ropewalk` command."""
 
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -29,6 +30,8 @@ def options(
 
 def main() -> None:
     quiet_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII locale must not lose a result
     try:
         app(prog_name="ropewalk")
     except (Refusal, OSError) as error:
