@@ -4,13 +4,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test lint schemas install
+.PHONY: run test test-slurm lint schemas install
 
 run: $(READY)
 	"$(BIN)/ropewalk" run quickstart
 
 test: $(READY)
-	"$(BIN)/pytest"
+	"$(BIN)/pytest" --numprocesses auto --maxprocesses 4 --dist worksteal
+
+# Starts a two-node Slurm on loopback. It needs Debian's slurm-wlm and munge, and root.
+test-slurm: $(READY)
+	"$(BIN)/pytest" -m slurm
 
 lint: $(READY)
 	"$(BIN)/ruff" check .

@@ -5,7 +5,8 @@
 The default recipe is ropewalk.yaml if there is one, and otherwise quickstart.
 """
 
-from ropewalk.workflow.dag import LOG_FILE, OUTPUT, Dag, launch
+from ropewalk.workflow.dag import LOG_FILE, OUTPUT, Dag
+from ropewalk.workflow.launcher import launch
 
 STAGES = Dag(config, workflow.is_main_process)
 

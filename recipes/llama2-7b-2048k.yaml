@@ -9,7 +9,6 @@ base:
 corpus:
   paths: python-stdlib # a stand-in that lets `plan` work; it is far too short to run on
 
-precision: bfloat16
 target: 2048k
 
 ladder:
@@ -33,3 +32,8 @@ train:
 
 evaluation:
   documents: 20
+
+resources: # one node. For a cluster, see docs/scale.md
+  devices: 8
+  gpu_memory: 80
+  sequence_parallel: 8

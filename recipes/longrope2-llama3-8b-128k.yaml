@@ -9,7 +9,6 @@ base:
 corpus:
   paths: python-stdlib # a stand-in that lets `plan` work; it is far too short to run on
 
-precision: bfloat16
 target: 128k
 
 ladder:
@@ -28,3 +27,8 @@ train: # the rate, schedule and batch size are this recipe's choice
   batch_size: 64
   short_share: 0.1
   needle_share: 0
+
+resources: # one node. For a cluster, see docs/scale.md
+  devices: 8
+  gpu_memory: 80
+  sequence_parallel: 4

@@ -10,7 +10,6 @@ base:
 corpus:
   paths: python-stdlib # a stand-in that lets `plan` work; it is far too short to run on
 
-precision: bfloat16
 target: 2048k
 
 ladder: # both windows are trained on 16k sequences
@@ -34,3 +33,7 @@ train:
 
 evaluation:
   documents: 20
+
+resources: # one node. For a cluster, see docs/scale.md
+  devices: 8
+  gpu_memory: 80

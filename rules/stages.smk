@@ -2,7 +2,7 @@
 # Which stage feeds which follows from the recipe, in ropewalk.workflow.stages.
 
 
-rule prepare:
+rule search:
     input:
         lambda wildcards: ancient(STAGES.inputs(wildcards.stage)),
     output:
@@ -10,28 +10,30 @@ rule prepare:
     log:
         LOG_FILE,
     wildcard_constraints:
-        stage="base|corpus|check",
-    threads: workflow.cores
+        stage="(search|recovery)-[^/]+",
+    threads: workflow.resource_settings.cores or workflow.resource_settings.local_cores or 1
+    resources:
+        **STAGES.resources,
     run:
         launch(output.record, threads)
 
 
-use rule prepare as search with:
-    wildcard_constraints:
-        stage="(search|recovery)-[^/]+",
-
-
-use rule prepare as finetune with:
+use rule search as finetune with:
     wildcard_constraints:
         stage="finetune-[^/]+",
 
 
-use rule prepare as evaluate with:
+use rule search as evaluate with:
     wildcard_constraints:
-        stage="evaluate-[^/]+",
+        stage="precision|evaluate-[^/]+",
 
 
-use rule prepare as release with:
+use rule search as prepare with:
+    wildcard_constraints:
+        stage="base|corpus|check|pinned-[^/]+",
+
+
+use rule search as release with:
     wildcard_constraints:
         stage="assemble|gate|seal|register",
     threads: 1

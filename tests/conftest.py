@@ -2,9 +2,11 @@ import os
 import shutil
 
 os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "CUDA_VISIBLE_DEVICES": ""}
+os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the tests run side by side
 
 import pytest
 import tiny
+import torch
 from hypothesis import settings
 
 from ropewalk.contracts.settings import Splits
@@ -51,3 +53,11 @@ def finished(tmp_path_factory):
 def project(finished, tmp_path):
     """A copy of that project, to change."""
     return shutil.copytree(finished, tmp_path / "copy", symlinks=True)
+
+
+@pytest.fixture(params=["mkl", "onednn"])
+def either_library(request, monkeypatch):
+    if request.param == "onednn" and not torch.backends.mkldnn.is_available():
+        pytest.skip("this torch has no oneDNN")
+    for module in ("cpu", "kernels", "model"):
+        monkeypatch.setattr(f"ropewalk.engine.{module}.prefers_onednn", lambda: request.param == "onednn")

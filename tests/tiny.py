@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,10 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from ropewalk.contracts.position import Position, Regime, RopeMap
+from ropewalk.contracts.settings import Rung, Training
 from ropewalk.engine.model import Engine
 from ropewalk.engine.source import describe
+from ropewalk.train.mixture import Mixture
 
 ROOT = Path(__file__).parents[1]
 BOS = 256
@@ -77,6 +80,13 @@ def save_model(folder, family="llama", window=256, seed=0, **changes):
 
 def engine_of(folder, **options):
     return Engine(folder, describe(folder).geometry, device="cpu", **options)
+
+
+def mixture_of(folder, store, steps=6, positions="contiguous", **settings):
+    geometry = describe(folder).geometry
+    rung = Rung(length=1024, sequence_length=512, steps=steps, positions=positions)
+    training = Training(**{"learning_rate": 3e-3, "warmup_steps": 1} | settings)
+    return Mixture(store, geometry, rung, ramp_map(geometry.pairs), training, seed=0)
 
 
 def stock(folder):
@@ -158,3 +168,19 @@ def tool(name, *arguments, cwd):
 
 def process_id_worker(device):
     return lambda task: os.getpid()
+
+
+def stage_path(project, name, *settings):
+    stages = cli_json(project, "plan", *settings)["stages"]
+    return Path(next(each["path"] for each in stages if each["name"] == name))
+
+
+def wait_for(condition, process):
+    while not (found := condition()):
+        assert process.poll() is None
+        time.sleep(0.02)
+    return found
+
+
+def logged_steps(stage):
+    return [json.loads(line)["step"] for line in (stage / "events.jsonl").read_text().splitlines()]

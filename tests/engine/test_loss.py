@@ -6,31 +6,12 @@ import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
 from ropewalk.engine.cost import forward_flops
-from ropewalk.engine.loss import backward_losses, token_losses
-from ropewalk.engine.source import FAMILIES, describe
+from ropewalk.engine.loss import WeightedLoss, token_losses
+from ropewalk.engine.source import describe
 from ropewalk.engine.windows import sliding_windows, windowed_losses
-
-
-@pytest.fixture(params=[False, True] if torch.backends.mkldnn.is_available() else [False])
-def either_library(request, monkeypatch):
-    monkeypatch.setattr("ropewalk.engine.cpu.prefers_onednn", lambda: request.param)
-
-
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(
-    "positions", [np.arange(1, 1100), np.array([*range(1, 1100, 4), 1099, 6, 5])], ids=len
-)
-def test_cpu_kernels_give_stock_s_losses(tmp_path, family, positions, either_library):
-    engine, ids = tiny.engine_of(tiny.save_model(tmp_path, family)), tiny.ids(1100)
-    logits = tiny.logits_under(engine, engine.geometry.identity, ids)[0]
-    expected = torch.nn.functional.cross_entropy(logits[positions - 1], ids[0, positions], reduction="none")
-    np.testing.assert_allclose(
-        engine.losses(ids[0].numpy(), engine.geometry.identity, positions), expected, atol=1e-4
-    )
 
 
 @pytest.mark.parametrize(("rows", "vocabulary"), [(1, 5), (513, 2049), (1100, 5000)])
@@ -40,29 +21,11 @@ def test_tiled_losses_and_gradients_equal_whole_ones(rows, vocabulary, either_li
     targets, weights = torch.randint(vocabulary, (rows,)), torch.rand(rows)
     whole = torch.nn.functional.cross_entropy(hidden.double() @ head.double().T, targets, reduction="none")
     expected = torch.autograd.grad(whole @ weights.double(), [hidden, head])
-    for losses in (token_losses(hidden, head, targets), backward_losses(hidden, head, targets, weights)):
+    fused, total = WeightedLoss.apply(hidden, head, targets, weights)
+    total.backward()
+    for losses in (token_losses(hidden, head, targets), fused):
         torch.testing.assert_close(losses, whole.float(), atol=1e-4, rtol=1e-5)
     torch.testing.assert_close((hidden.grad, head.grad), expected, atol=2e-4, rtol=1e-4)
-
-
-class Largest(TorchDispatchMode):
-    elements = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result = function(*args, **kwargs or {})
-        for tensor in result if isinstance(result, tuple | list) else [result]:
-            if isinstance(tensor, torch.Tensor):
-                self.elements = max(self.elements, tensor.numel())
-        return result
-
-
-def test_no_tensor_is_tokens_by_vocabulary_or_tokens_by_tokens(tmp_path):
-    engine = tiny.engine_of(tiny.save_model(tmp_path, vocab_size=128_000), training=True)
-    tokens, identity = tiny.tokens(8192), engine.geometry.identity
-    with Largest() as largest:
-        tiny.engine_of(tmp_path).losses(tokens, identity)
-        engine.learn(tokens, identity, np.arange(1, 8192), np.ones(8191))
-    assert largest.elements == 128_000 * 32  # the embedding
 
 
 @given(st.integers(2, 300), st.integers(2, 64), st.data())

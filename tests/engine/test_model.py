@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from ropewalk import Refusal
 from ropewalk.contracts.position import Regime, RopeMap
 from ropewalk.corpus.codec import Codec
-from ropewalk.engine.attention import attention_backend
+from ropewalk.engine.loading import attention_backend
 from ropewalk.engine.model import Engine
 from ropewalk.engine.rotary import phases
 from ropewalk.engine.source import FAMILIES, describe, dress, fetch
@@ -188,7 +188,7 @@ def test_missing_parts_of_a_model_are_refused(tmp_path):
 def test_float32_on_cuda_gets_an_attention_that_equals_sdpa_without_grouped_heads(llama, monkeypatch):
     model, ids, mask = tiny.stock(llama), tiny.ids(20), torch.arange(20)[None] > 3
     expected = [model(ids).logits, model(ids, attention_mask=mask).logits]
-    model.set_attn_implementation(attention_backend(torch.device("cuda"), "float32"))
+    model.set_attn_implementation(attention_backend(torch.device("cuda"), torch.float32))
     sdpa, heads = torch.nn.functional.scaled_dot_product_attention, set()
 
     def spy(query, key, *args, **kwargs):

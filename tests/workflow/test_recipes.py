@@ -5,7 +5,12 @@ import transformers
 
 from ropewalk import Refusal
 from ropewalk.contracts.project import Project
+from ropewalk.engine.cost import parameters
+from ropewalk.workflow.admission import misfit
 from ropewalk.workflow.dag import plan_recipe
+from ropewalk.workflow.estimates import estimate
+from ropewalk.workflow.hardware import Hardware
+from ropewalk.workflow.slurm import request
 from ropewalk.workflow.staleness import assess
 
 K = 1024
@@ -79,3 +84,44 @@ def test_until_keeps_only_what_a_stage_needs(tmp_path):
         planned("quickstart", tmp_path, until="searhc")
     with pytest.raises(Refusal, match="must exceed the base's 2,048"):
         planned("quickstart", tmp_path, "ladder.0.length=1k")
+
+
+def needs(name, folder, *overrides):
+    CONFIGS[name].save_pretrained(folder / "model")
+    pipeline = plan_recipe(Project(folder), name, [f"base.model={folder / 'model'}", *overrides])
+    hardware = Hardware.planned(pipeline.resources)
+    return pipeline, {
+        job.name: (estimate(job, pipeline, hardware), misfit(job, pipeline, hardware))
+        for job in pipeline.jobs
+    }
+
+
+@pytest.mark.parametrize("name", sorted(CONFIGS.keys() - {"quickstart"}))
+def test_the_large_recipes_fit_their_stated_hardware(tmp_path, name):
+    assert not any(why for _, why in needs(name, tmp_path, "resources.host_memory=1024")[1].values())
+
+
+def test_a_7b_model_at_2048k_is_planned_onto_one_gpu(tmp_path):
+    pipeline, found = needs("llama2-7b-2048k", tmp_path)
+    need = found["search-target"][0]
+    assert parameters(pipeline.architecture) == pytest.approx(6_738_415_616, rel=1e-4)
+    assert need.kv_bytes == 2**40 and 60.5 < need.device_bytes / 2**30 < 72
+
+
+def test_each_setting_that_a_refusal_names_does_fit(tmp_path):
+    alone = ("resources={devices: 2, gpu_memory: 80, host_memory: 1024}", "ladder.1.length=192k")
+    advice = needs("llama2-7b-2048k", tmp_path, *alone)[1]["finetune-192k"][1].splitlines()
+    assert "of GPU memory, and there is 80.0 GiB" in advice[0] and len(advice) > 2
+    for line in advice[1:]:
+        assert needs("llama2-7b-2048k", tmp_path, *alone, *line.split()[1::2])[1]["finetune-192k"][1] is None
+    odd = needs("llama2-7b-2048k", tmp_path, "resources.devices=3", "resources.sequence_parallel=3")[1]
+    assert "must divide the model's 32 heads" in odd["finetune-128k"][1]
+
+
+def test_slurm_is_asked_for_each_stage_s_gpus_memory_and_time(tmp_path):
+    cluster = "resources={devices: 16, nodes: 2, sequence_parallel: 8, slurm: {partition: gpu}}"
+    pipeline, found = needs("llama2-7b-2048k", tmp_path, cluster)
+    rung, small = (request(pipeline.find(name), pipeline) for name in ("finetune-128k", "precision"))
+    assert (rung["gres"], rung["nodes"], rung["runtime"], rung["slurm_partition"]) == ("gpu:8", 2, 240, "gpu")
+    assert (small["gres"], small["nodes"]) == ("gpu:1", 1) and small["runtime"] < 60
+    assert 1 < rung["mem_mb"] * 2**20 / found["finetune-128k"][0].host_bytes < 2

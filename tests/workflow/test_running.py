@@ -85,7 +85,7 @@ def test_a_killed_rung_resumes_with_no_unlocking(project, how):
 
     tiny.cli(project, *arguments[:-2])
     done = [json.loads(line)["step"] for line in (saved[0].parent / "events.jsonl").read_text().splitlines()]
-    assert sorted(set(done)) == list(range(1, steps + 1)) and len(done) <= steps + 1
+    assert sorted(set(done)) == list(range(steps + 1)) and len(done) <= steps + 2
     assert not saved[0].exists()
 
 
@@ -118,7 +118,7 @@ def test_the_longrope2_recipe_trains_and_serves_its_two_maps(project):
         *(f"base.model={project}/model", f"corpus.paths={project}/text", "target=512", "recovery=[256]"),
         *("ladder=[{length: 512, steps: 2}]", "train.batch_size=5", "search.rungs.documents=1"),
         *("search.rungs.generations=1", "search.rungs.population=4", "search.rungs.mutations=2"),
-        "resources.devices=2",
+        *("resources={devices: 2}", "precision=bfloat16"),
     )
     tiny.cli(project, "run", recipe, "--until", "assemble", *(f"--set={each}" for each in smaller))
     (assembled,) = (

@@ -43,8 +43,8 @@ def behaviour(project, kind):
 
 
 @pytest.mark.parametrize(
-    "kind", sorted(VERSIONS.keys() - {"check", "register"})
-)  # those two have no products
+    "kind", sorted(VERSIONS.keys() - {"check", "register", "pin", "precision"})
+)  # the first two have no products, and test_scale.py covers the others
 def test_behaviour_changes_only_with_the_version(finished, kind):
     stored = json.loads(STORED.read_text()) if STORED.exists() else {}
     version, found = VERSIONS[kind], behaviour(finished, kind)

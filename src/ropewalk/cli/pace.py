@@ -1,6 +1,7 @@
 """Time left, from a stage's events."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ropewalk.contracts.journal import Event
 
@@ -9,20 +10,20 @@ _HEADLINES = ("best_loss", "loss")
 
 
 def seconds_left(events: Sequence[Event]) -> float | None:
-    """At the pace of recent events."""
-    if len(events) < 2:
+    """At the pace of recent events. The longest gap is left out, since it may be a wait between two runs."""
+    pairs = pairwise(events[-_RECENT:])
+    gaps = sorted((b.time - a.time, b.fraction - a.fraction) for a, b in pairs if b.fraction > a.fraction)
+    if not gaps:
         return None
-    first, last = events[-_RECENT:][0], events[-1]
-    if last.fraction <= first.fraction:
-        return None
-    return (1 - last.fraction) * (last.time - first.time) / (last.fraction - first.fraction)
+    seconds, done = map(sum, zip(*gaps[:-1] or gaps, strict=True))
+    return float((1 - events[-1].fraction) * seconds / done)
 
 
 def describe_progress(events: Sequence[Event]) -> str:
     if not events:
         return "starting"
     last, left = events[-1], seconds_left(events)
-    parts = [f"{last.fraction:.0%}"]
+    parts = [f"{last.fraction:.0%}", f"step {last.step}"]
     parts += [
         f"{name.replace('_', ' ')} {last.metrics[name]:.3f}" for name in _HEADLINES if name in last.metrics
     ][:1]

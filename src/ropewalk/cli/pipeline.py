@@ -1,16 +1,21 @@
 """`plan` and `run`."""
 
+import sys
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
 from ropewalk.cli.output import AsJson, command_line, err, print_json, print_table
+from ropewalk.cli.pace import format_duration
 from ropewalk.contracts.digests import SHORT
-from ropewalk.contracts.lengths import format_length
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.lengths import format_bytes, format_length
 from ropewalk.contracts.project import Project
 
 if TYPE_CHECKING:
+    from ropewalk.contracts.jobs import Job, Pipeline
     from ropewalk.workflow.outcome import Outcome
     from ropewalk.workflow.staleness import Step
 
@@ -22,6 +27,10 @@ RecipeName = Annotated[
 ]
 Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Override a recipe key.")]
 _SNAKEMAKE_OPTIONS = "ropewalk.snakemake"
+_DRY_RUN = {"-n", "--dry-run", "--dryrun"}
+_ELSEWHERE = ("-e", "--executor", "--profile", "--workflow-profile")
+"""Snakemake's options that can send stages to other machines."""
+_ASK_SECONDS = 3600
 
 
 class PassesOptionsOn(TyperCommand):
@@ -50,17 +59,35 @@ def _stages(project: Project, steps: list["Step"]) -> list[dict[str, Any]]:
 def plan(
     context: typer.Context, recipe: RecipeName = None, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
-    """Show which stages would run, and why."""
+    """Show which stages would run and why, and the memory, disk and time that they need."""
+    from ropewalk.workflow.admission import misfit
     from ropewalk.workflow.dag import plan_recipe
+    from ropewalk.workflow.estimates import estimate
+    from ropewalk.workflow.hardware import Hardware
     from ropewalk.workflow.staleness import assess
 
     project = context.obj
-    steps = assess(plan_recipe(project, recipe, overrides or ()), project)
+    pipeline = plan_recipe(project, recipe, overrides or ())
+    steps, hardware = assess(pipeline, project), Hardware.planned(pipeline.resources)
+    needs = [estimate(step.job, pipeline, hardware) for step in steps]
+    misfits = [None if step.cached else misfit(step.job, pipeline, hardware) for step in steps]
+    seconds = sum(need.seconds for need, step in zip(needs, steps, strict=True) if not step.cached)
     if as_json:
-        print_json({"stages": _stages(project, steps)})
-    else:
-        rows = [(job.name, "cached" if cached else "runs", reason) for job, cached, reason in steps]
-        print_table(("stage", "state", "why"), rows)
+        details = zip(_stages(project, steps), needs, misfits, strict=True)
+        stages = [stage | asdict(need) | {"misfit": why} for stage, need, why in details]
+        print_json({"stages": stages, "seconds": seconds})
+        return
+    rows = []
+    for (job, cached, reason), need in zip(steps, needs, strict=True):
+        sizes = (need.device_bytes, need.host_bytes, need.kv_bytes, need.disk_bytes)
+        costs = [format_duration(need.seconds), *(format_bytes(size) if size else "" for size in sizes)]
+        rows.append((job.name, "cached", *[""] * 5, reason) if cached else (job.name, "runs", *costs, reason))
+    print_table(("stage", "state", "time", "GPU", "host", "KV", "disk", "why"), rows)
+    if seconds:
+        where = f"{pipeline.resources.devices} GPU(s)" if hardware.gpu_bytes else "this CPU"
+        print(f"\nAbout {format_duration(seconds)} on {where}, in {pipeline.precision}.")
+    for why in dict.fromkeys(filter(None, misfits)):
+        print(f"\n{why}")
 
 
 @app.command(cls=PassesOptionsOn)
@@ -69,6 +96,7 @@ def run(
     recipe: RecipeName = None,
     overrides: Overrides = None,
     until: Annotated[str | None, typer.Option(metavar="STAGE", help="Stop after this stage.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Redo over an hour of training without asking.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run what is stale, and register the release. Options after -- go to Snakemake."""
@@ -83,12 +111,12 @@ def run(
     project = context.obj
     pipeline = plan_recipe(project, recipe, overrides or (), until)
     steps = assess(pipeline, project)
+    options = context.meta[_SNAKEMAKE_OPTIONS]
+    _admit([step.job for step in steps if not step.cached], pipeline, project, options, yes)
     stale = [StageFolder.of(project, step.job) for step in steps if not step.cached]
     err.print(f"Running {len(stale)} of {len(steps)} stages." if stale else "Every stage is up to date.")
     with Display() as display:
-        driver.run(
-            project, pipeline, steps, context.meta[_SNAKEMAKE_OPTIONS], StageWatcher(stale, display).tick
-        )
+        driver.run(project, pipeline, steps, options, StageWatcher(stale, display).tick)
 
     outcome, ledger = read_outcome(project, pipeline), repair(project)
     if as_json:
@@ -110,6 +138,25 @@ def run(
                 print(f"Next: {command_line(project, step)}")
     if outcome and not outcome.verdict.passed:
         raise typer.Exit(1)
+
+
+def _admit(stale: list["Job"], pipeline: "Pipeline", project: Project, options: list[str], yes: bool) -> None:
+    from ropewalk.workflow.admission import redone_training, require_room
+
+    if _DRY_RUN.intersection(options):
+        return
+    require_room(stale, pipeline, project, any(each.startswith(_ELSEWHERE) for each in options))
+    redone = redone_training(stale, project)
+    if yes or (seconds := sum(seconds for _, seconds in redone.values())) <= _ASK_SECONDS:
+        return
+    name, (key, _) = list(redone.items())[-1]
+    warning = (
+        f"This would redo {format_duration(seconds)} of finished training ({', '.join(redone)}). "
+        f"`plan` says why. To keep the result of {name}, give its rung `pin: {{key: '{key}'}}`."
+    )
+    if not sys.stdin.isatty():
+        raise Refusal(f"{warning} To go on, add --yes.")
+    typer.confirm(f"{warning}\nGo on?", abort=True, err=True)
 
 
 def _print_results(outcome: "Outcome") -> None:

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from ropewalk.contracts.digests import canonical
 from ropewalk.contracts.errors import Refusal
@@ -47,6 +47,11 @@ class Strict(BaseModel):
                 for fault in error.errors()[:5]
             ]
             raise Refusal(f"{source}: {'; '.join(faults).replace('Value error, ', '')}") from None
+
+
+def optional(default: Any) -> Any:
+    """A field that is not written while it has its default, so that stored keys and digests stay valid."""
+    return Field(default, exclude_if=lambda value: value == default)
 
 
 class Document(Strict):

@@ -11,12 +11,15 @@ from pydantic import Field
 
 from ropewalk.contracts.digests import Digest, digest_of
 from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.project import STAGES
+from ropewalk.contracts.resources import Resources
 from ropewalk.contracts.settings import (
     Gates,
     Measuring,
+    Method,
+    Origin,
     Precision,
-    Resources,
     Rung,
     Split,
     Splits,
@@ -28,12 +31,14 @@ VERSIONS = {
     "base": 1,
     "corpus": 1,
     "check": 1,
+    "precision": 1,
+    "pin": 1,
     "search": 1,
     "finetune": 1,
     "assemble": 1,
     "evaluate": 1,
     "gate": 1,
-    "seal": 1,
+    "seal": 2,
     "register": 1,
 }
 """Raise a kind's version when the same inputs would give another result. Its stages then rerun."""
@@ -82,6 +87,15 @@ class FinetuneSpec(Strict):
     seed: int
 
 
+class PinSpec(Strict):
+    kind: Literal["pin"] = "pin"
+    length: int
+    origin: Origin
+    content: Digest
+    """Of the weights, and of the map's file."""
+    formula: Method | None
+
+
 class EvaluateSpec(Strict):
     kind: Literal["evaluate"] = "evaluate"
     lengths: tuple[int, ...]
@@ -95,14 +109,27 @@ class GateSpec(Strict):
 
 
 class PlainSpec(Strict):
-    kind: Literal["assemble", "seal", "register"]
+    kind: Literal["precision", "assemble", "seal", "register"]
 
 
-Spec = BaseSpec | CorpusSpec | CheckSpec | SearchSpec | FinetuneSpec | EvaluateSpec | GateSpec | PlainSpec
+Spec = (
+    BaseSpec
+    | CorpusSpec
+    | CheckSpec
+    | SearchSpec
+    | FinetuneSpec
+    | PinSpec
+    | EvaluateSpec
+    | GateSpec
+    | PlainSpec
+)
 
 
 class Local(Strict):
     model: str | None = None
+    map: str | None = None
+    rung: int | None = None
+    """Its place in the recipe's ladder."""
     files: dict[str, Digest] = {}  # noqa: RUF012
     """The user's files that the stage reads, as they were when it was planned."""
     resources: Resources = Resources()
@@ -163,6 +190,13 @@ class Pipeline(Document):
     key: str
     """The key of the recipe's last stage, whether or not this run goes that far."""
     jobs: tuple[Job, ...]
+    architecture: Architecture | None = None
+    precision: Precision = "float32"
+    """What its stages are expected to run in."""
+
+    @property
+    def resources(self) -> Resources:
+        return self.jobs[-1].local.resources if self.jobs else Resources()
 
     def find(self, name: str) -> Job | None:
         return next((job for job in self.jobs if job.name == name), None)

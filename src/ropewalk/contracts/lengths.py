@@ -30,3 +30,10 @@ Length = Annotated[
     BeforeValidator(parse_length),
     WithJsonSchema({"anyOf": [{"type": "integer"}, {"type": "string", "pattern": _PATTERN}]}),
 ]
+
+
+def format_bytes(size: float) -> str:
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30)):
+        if size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return f"{size / 2**20:.0f} MiB"

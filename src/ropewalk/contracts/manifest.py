@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from ropewalk.contracts.digests import Digest
-from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.document import Document, Strict, optional
 from ropewalk.contracts.position import Position
-from ropewalk.contracts.settings import Precision
+from ropewalk.contracts.settings import Origin, Precision
 
 BundlePath = Annotated[str, StringConstraints(pattern=r"^(evidence/)?[^/\\.][^/\\]*$")]
 """A name that cannot leave the bundle."""
@@ -57,6 +57,10 @@ class AdaptationStage(Strict):
     """The weights that a search ran on, or that a rung passed on."""
     weights_replaced: bool = False
     """The weights that this rung passed on are not the ones that it trained."""
+    pinned: Origin | None = None
+    """The rung was not trained by this run, but taken from an earlier one or from outside."""
+    optimizer_state: Literal["reset"] | None = None
+    """For a rung that this run trained. No rung carries over another's."""
 
 
 class AdaptationContract(Strict):
@@ -64,6 +68,8 @@ class AdaptationContract(Strict):
     data_manifest_sha256: Digest | None = None
     optimizer_manifest_sha256: Digest | None = None
     tokens_per_length_bucket: dict[int, int] = {}  # noqa: RUF012
+    evidence_distances: dict[int, int] = optional({})
+    updates: int = optional(0)
 
 
 class EvidenceContract(Strict):

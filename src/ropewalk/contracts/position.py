@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ropewalk.contracts.digests import digest_of
-from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.document import Document, Strict, optional
 from ropewalk.contracts.errors import Refusal
 
 
@@ -95,3 +95,13 @@ class Architecture(Document):
     sliding_window: PositiveInt | None
     """The base's sliding attention window. An extended model attends to everything."""
     geometry: Geometry
+    tied: bool = optional(False)
+    """Whether the head is the embedding."""
+
+    @property
+    def query_width(self) -> int:
+        return self.heads * self.geometry.head_dim
+
+    @property
+    def key_width(self) -> int:
+        return self.kv_heads * self.geometry.head_dim

@@ -1,19 +1,20 @@
 """The recipe: everything that a user decides about a run."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from ropewalk.contracts.document import Document, Strict
 from ropewalk.contracts.lengths import Length
+from ropewalk.contracts.resources import Resources
 from ropewalk.contracts.settings import (
     FastSearch,
     Gates,
     Keep,
     Measuring,
+    Name,
     Precision,
-    Resources,
     Rung,
     Splits,
     Strategy,
@@ -22,8 +23,6 @@ from ropewalk.contracts.settings import (
 
 STDLIB = "python-stdlib"
 """In place of a corpus path: the long source files of the running Python's standard library."""
-
-Name = Annotated[str, Field(min_length=1)]
 
 
 def as_list(value: Any) -> Any:
@@ -65,7 +64,8 @@ class Recipe(Document):
     """Fine-tuning rungs, shortest first. There may be none."""
     recovery: Annotated[tuple[Length, ...], BeforeValidator(as_list)] = ()
     """Requests up to each of these lengths get a map of their own."""
-    precision: Precision = "float32"
+    precision: Precision | Literal["auto"] = "auto"
+    """`auto` is float32 on a CPU. On a GPU it is bfloat16, unless that changes the base's loss."""
     search: Searches = Searches()
     train: Training = Training()
     evaluation: Measuring = Measuring()

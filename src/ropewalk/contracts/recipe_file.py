@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
@@ -10,6 +10,7 @@ from ruamel.yaml.error import YAMLError
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import read_text, user_path
 from ropewalk.contracts.recipe import STDLIB, Recipe, as_list
+from ropewalk.contracts.settings import Method
 
 DEFAULT_RECIPE = "ropewalk.yaml"
 MAX_BYTES = 64 * 1024
@@ -84,4 +85,10 @@ def _resolve_paths(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     paths = as_list(corpus.get("paths")) if isinstance(corpus, dict) else None
     if isinstance(paths, list):
         data = _with(data, ["corpus", "paths"], [resolve(path) for path in paths], "")
+    ladder = data.get("ladder")
+    for place, rung in enumerate(ladder if isinstance(ladder, list) else ()):
+        pin = rung.get("pin") if isinstance(rung, dict) else None
+        for key, name in pin.items() if isinstance(pin, dict) else ():
+            if key == "model" or (key == "map" and name not in get_args(Method)):
+                data = _with(data, ["ladder", str(place), "pin", key], resolve(name), "")
     return data

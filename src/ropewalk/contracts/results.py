@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 from pydantic import AllowInfNan, NonNegativeInt
 
 from ropewalk.contracts.digests import Digest
-from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.document import Document, Strict, optional
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import Regime, RopeMap
-from ropewalk.contracts.settings import Gates, Precision, Split, Training
+from ropewalk.contracts.settings import Gates, Origin, Positions, Precision, Split, Training, Weighting
 
 Measured = Annotated[float, AllowInfNan()]
 """A broken model gives NaN. That is stored, and fails every gate."""
@@ -82,6 +82,7 @@ class FoundRegime(Regime, Document):
 class Backend(Strict):
     device: str
     attention: str
+    liger: tuple[str, ...] = optional(())
     precision: Precision
     torch: str
     transformers: str
@@ -94,12 +95,32 @@ class TrainingRecord(Document):
     weights_digest: Digest
     settings: Training
     optimizer_state: Literal["reset"] = "reset"
-    weighting: Literal["token"] = "token"
+    weighting: Weighting = "token"
+    positions: Positions = optional("contiguous")
     updates: int
     tokens_per_length_bucket: dict[int, int]
     evidence_distances: dict[int, int]
-    """How many answers had their evidence at most this many tokens back, by powers of two."""
+    """How many answers had their evidence at most this many positions back, by powers of two."""
     backend: Backend
+
+
+class PinRecord(Document):
+    """A rung that this run took in and did not train."""
+
+    origin: Origin
+    window: int
+    map: RopeMap
+    weights_digest: Digest
+    training: tuple[TrainingRecord, ...]
+    """What is known of how it was made, lowest rung first. Nothing is, for an outside checkpoint."""
+    trained_on: tuple[Digest, ...]
+    """The documents that those rungs could draw from."""
+
+
+class PrecisionChoice(Document):
+    precision: Precision
+    float32_loss: Measured
+    bfloat16_loss: Measured
 
 
 class Passkey(Strict):

@@ -9,7 +9,15 @@ from ropewalk.contracts.history import Entry
 from ropewalk.contracts.jobs import StageRecord
 from ropewalk.contracts.manifest import ExportNote, Manifest
 from ropewalk.contracts.recipe import Recipe
-from ropewalk.contracts.results import DataManifest, Evaluation, MapFile, TrainingRecord, Verdict
+from ropewalk.contracts.results import (
+    DataManifest,
+    Evaluation,
+    MapFile,
+    PinRecord,
+    PrecisionChoice,
+    TrainingRecord,
+    Verdict,
+)
 
 FORMATS: dict[str, type[Document]] = {
     "data": DataManifest,
@@ -18,6 +26,8 @@ FORMATS: dict[str, type[Document]] = {
     "ledger-entry": Entry,
     "manifest": Manifest,
     "map": MapFile,
+    "pin": PinRecord,
+    "precision": PrecisionChoice,
     "recipe": Recipe,
     "stage": StageRecord,
     "training": TrainingRecord,

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from ropewalk.contracts.document import Strict
+from ropewalk.contracts.document import Strict, optional
 from ropewalk.contracts.lengths import Length
 
 Precision = Literal["float32", "bfloat16"]
@@ -21,6 +21,10 @@ Objective = Literal["perplexity", "needle", "mixed"]
 Method = Literal[
     "none", "pi", "ntk", "dynamic-ntk", "ntk-by-parts", "yarn", "llama3", "giraffe-power", "giraffe-truncated"
 ]
+Positions = Literal["contiguous", "skipped", "random"]
+Weighting = Literal["token", "example"]
+Origin = Literal["earlier", "outside"]
+Name = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Needles = Annotated[int, Field(ge=1, le=8)]
 
@@ -83,6 +87,11 @@ class Evolved(Scored):
     """The chance that a mutation changes each gene."""
     generations: PositiveInt = 40
 
+    @property
+    def evaluations(self) -> int:
+        children: int = self.mutations + getattr(self, "crossovers", 0)
+        return self.population + self.generations * children
+
 
 class EvolutionSearch(Evolved):
     """Algorithm 1 of LongRoPE (Ding et al., 2024)."""
@@ -128,26 +137,62 @@ Searched = FastSearch | EvolutionSearch | LongRope2Search
 Strategy = Annotated[Searched | Formula | Keep, Field(discriminator="strategy"), BeforeValidator(_expand)]
 
 
+class Pin(Strict):
+    """Either `key`, or `model` and `map`."""
+
+    key: Annotated[str, Field(pattern=r"^[0-9a-f]{16}$", coerce_numbers_to_str=True)] | None = None
+    """An earlier result of this rung in this project, by the key that `plan --json` shows."""
+    model: Name | None = None
+    """A Hugging Face folder with the base's shape and tokenizer."""
+    map: Name | None = None
+    """The map that it was trained under: a map file, or a formula's name."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if {bool(self.model), bool(self.map)} != {not self.key}:
+            raise ValueError("give either key, or both model and map")
+        return self
+
+
 class Rung(Strict):
     length: Length
     """The window that this rung's map is searched for."""
-    steps: PositiveInt
+    steps: NonNegativeInt = 0
+    """Required, unless the rung is pinned."""
     sequence_length: Length | None = None
     """The length of long training sequences, if shorter than the window."""
+    positions: Positions = optional("contiguous")
+    """How such a sequence covers the window: from its start, with one skip (PoSE), or at random."""
+    pin: Pin | None = optional(None)
+    """Take these weights and this map in place of searching and training. Lower rungs do not run."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.trained_length > self.length:
             raise ValueError("sequence_length cannot exceed the rung's length")
+        if not self.steps and not self.pin:
+            raise ValueError("steps must be 1 or more, unless the rung has a pin")
+        if self.positions != "contiguous" and not self.sequence_length:
+            raise ValueError(f"{self.positions} positions need a sequence_length below the rung's length")
         return self
 
     @property
     def trained_length(self) -> int:
         return self.sequence_length or self.length
 
+    def watched_length(self, window: int) -> int:
+        """The length of the dev sequences that show what training does to short context."""
+        return min(window, self.trained_length)
+
+
+class Lora(Strict):
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32
+    """An adapter's output is scaled by alpha / rank."""
+
 
 class Training(Strict):
-    """AdamW on all weights. Each rung starts a new optimiser and a new schedule."""
+    """AdamW. Each rung starts a new optimiser and a new schedule."""
 
     learning_rate: PositiveFloat = 2e-5
     schedule: Literal["linear", "cosine", "constant"] = "linear"
@@ -167,6 +212,12 @@ class Training(Strict):
     """The most needles in one sequence."""
     needle_weight: NonNegativeFloat = 0.1
     """The weight of the answers' mean loss, beside the text's."""
+    weighting: Weighting = optional("token")
+    """What counts equally in those means: each token, or each document's excerpt."""
+    packing: bool = optional(False)
+    """Fill long sequences with documents of any length. Each starts at position 0 and sees no other."""
+    lora: Lora | None = optional(None)
+    """Train adapters on every linear layer but the head, and merge them in. By default all weights train."""
 
     def short_sequence_length(self, window: int, rung: Rung) -> int:
         return min(self.short_length or window, window, rung.trained_length)
@@ -191,11 +242,3 @@ class Gates(Strict):
     """The lowest accuracy at each length."""
     exported_short_perplexity: PositiveFloat = 1.15
     """`short_perplexity` for one map that serves every length, as in an export."""
-
-
-class Resources(Strict):
-    """How the work is done. Nothing here makes a stage stale."""
-
-    devices: PositiveInt = 1
-    """Processes that score a search's candidates side by side: one per GPU, or CPU ranks."""
-    checkpoint_minutes: NonNegativeFloat = 10

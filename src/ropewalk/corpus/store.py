@@ -31,6 +31,7 @@ class Store:
         self.manifest = DataManifest.read(folder / DATA_MANIFEST)
         self._folder = folder
         self.long_enough = cache(self._long_enough)
+        self.chances = cache(self._chances)
 
     @cached_property
     def _tokens(self) -> NDArray[np.uint32]:
@@ -66,10 +67,19 @@ class Store:
         )
         return list(islice(every, min(most, available)))
 
-    def sample(self, split: Split, length: int, rng: np.random.Generator) -> Tokens:
-        """One sequence from anywhere. A document's chance is in proportion to its length."""
-        documents = self.long_enough(split, length)
-        sizes = np.array([document.tokens for document in documents])
-        document = documents[rng.choice(len(documents), p=sizes / sizes.sum())]
-        spare = document.tokens + len(self.codec.bos) - length
-        return self._sequence(document, int(rng.integers(spare + 1)), length)
+    def _chances(self, split: Split, length: int) -> NDArray[np.float64]:
+        sizes = np.array([document.tokens for document in self.long_enough(split, length)], np.float64)
+        return sizes / sizes.sum()  # type: ignore[no-any-return]
+
+    def sample(
+        self, split: Split, length: int, rng: np.random.Generator, shortest: int | None = None
+    ) -> Tokens:
+        """One sequence from anywhere. A document's chance is in proportion to its length.
+
+        With `shortest`, a document that long may be drawn too, and is then given whole.
+        """
+        documents = self.long_enough(split, shortest or length)
+        document = documents[rng.choice(len(documents), p=self.chances(split, shortest or length))]
+        available = document.tokens + len(self.codec.bos)
+        length = min(length, available)
+        return self._sequence(document, int(rng.integers(available - length + 1)), length)

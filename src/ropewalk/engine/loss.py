@@ -5,26 +5,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ropewalk.engine.cost import loss_tile
 from ropewalk.engine.cpu import linear
-
-# A CPU tile stays in cache between its matmul and its exponential. A GPU wants fewer, larger kernels.
-_TILE = {"cpu": (512, 2048), "cuda": (4096, 16384)}
 
 
 @torch.no_grad()
 def _tiled(
-    hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor | None = None
+    hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor | None = None, head_learns: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's loss and, given `weights`, the gradients of their weighted sum.
 
     hidden [T, H], head [V, H], targets and weights [T] → losses [T], d_hidden [T, H], d_head [V, H].
     Taking the gradients while a block of rows is at hand saves computing its logits twice.
     """
-    height, width = _TILE[hidden.device.type]
+    height, width = loss_tile(hidden.is_cuda)
     like: dict[str, Any] = {"dtype": torch.float32, "device": hidden.device}
     losses = torch.empty(len(hidden), **like)
     d_hidden = torch.zeros(hidden.shape if weights is not None else 0, **like)
-    d_head = torch.zeros(head.shape if weights is not None else 0, **like)
+    d_head = torch.zeros(head.shape if head_learns else 0, **like)
     tiles = head.split(width)
     for start in range(0, len(hidden), height):
         rows = slice(start, start + height)
@@ -46,12 +44,14 @@ def _tiled(
             continue
         # d_logits = weight·(softmax − one-hot), with softmax = exponentials·exp(peak − normaliser).
         weight = weights[rows, None]
-        for tile, d_tile, peak, exponentials in zip(tiles, d_head.split(width), peaks, kept, strict=True):
+        for number, (tile, peak, exponentials) in enumerate(zip(tiles, peaks, kept, strict=True)):
             scale = weight * (peak - normaliser).exp()[:, None]
             d_hidden[rows] += scale * linear(exponentials, tile.T)
-            d_tile += linear((scale * x).to(x.dtype).T, exponentials.T).T
+            if head_learns:
+                d_head[number * width :][:width] += linear((scale * x).to(x.dtype).T, exponentials.T).T
         d_hidden[rows] -= weight * head[wanted]
-        d_head.index_add_(0, wanted, -weight * x)
+        if head_learns:
+            d_head.index_add_(0, wanted, -weight * x)
     return losses, d_hidden, d_head
 
 
@@ -60,8 +60,19 @@ def token_losses(hidden: Tensor, head: Tensor, targets: Tensor) -> Tensor:
     return _tiled(hidden, head, targets)[0]
 
 
-def backward_losses(hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """`token_losses`, which also backpropagates their weighted sum through `hidden` and `head`."""
-    losses, d_hidden, d_head = _tiled(hidden.detach(), head.detach(), targets, weights)
-    torch.autograd.backward([hidden, head], [d_hidden.to(hidden.dtype), d_head.to(head.dtype)])
-    return losses
+class WeightedLoss(torch.autograd.Function):
+    """`token_losses`, and their weighted sum, which has a gradient. The head is cast to the states' type."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, weights: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        losses, *gradients = _tiled(hidden, head.to(hidden.dtype), targets, weights, ctx.needs_input_grad[1])
+        ctx.save_for_backward(*gradients)
+        ctx.mark_non_differentiable(losses)
+        return losses, losses @ weights
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor, d_sum: Tensor) -> tuple[Tensor | None, ...]:
+        d_hidden, d_head = (each.mul_(d_sum) for each in ctx.saved_tensors)
+        return d_hidden, d_head if ctx.needs_input_grad[1] else None, None, None

@@ -1,32 +1,48 @@
 """A transformers model with Ropewalk's rotary module, and the few things that stages ask of it."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 import transformers
-from safetensors import SafetensorError
 from torch import Tensor
 
-from ropewalk.contracts.document import read_json
-from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.position import Geometry, RopeMap
 from ropewalk.contracts.results import Backend
 from ropewalk.contracts.settings import Precision
 from ropewalk.corpus.codec import Tokens
-from ropewalk.engine.attention import attention_backend
-from ropewalk.engine.cpu import CpuScoring, prefers_onednn
-from ropewalk.engine.loss import backward_losses, token_losses
+from ropewalk.engine.attention import Layout
+from ropewalk.engine.cost import tile_tokens
+from ropewalk.engine.cpu import FastLinears, prefers_onednn
+from ropewalk.engine.cuda import cuda_kernel
+from ropewalk.engine.kernels import Kernel, cpu_kernel
+from ropewalk.engine.layers import TILED, Pass, Stack
+from ropewalk.engine.liger import apply_liger
+from ropewalk.engine.loading import load_model
+from ropewalk.engine.loss import token_losses
 from ropewalk.engine.rotary import MappedRotary
-from ropewalk.engine.source import CONFIG
+from ropewalk.engine.ulysses import SequenceGroup
 from ropewalk.rope.formulas import Vector
-from ropewalk.rope.hf import START_TOKENS_TYPE, full_attention
 
 
-def default_device(rank: int = 0) -> torch.device:
-    return torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
+def default_device() -> torch.device:
+    return (
+        torch.device("cuda", torch.cuda.current_device())
+        if torch.cuda.is_available()
+        else torch.device("cpu")
+    )
+
+
+class Packing(NamedTuple):
+    """For a sequence that is not one document at positions 0, 1, 2 and so on."""
+
+    starts: Sequence[int]
+    """Where each document begins. None attends to another."""
+    position_ids: Tokens
 
 
 class Engine:
@@ -39,33 +55,46 @@ class Engine:
         device: torch.device | str | None = None,
         training: bool = False,
         widen: bool = True,
+        place: Callable[["Engine"], None] | None = None,
     ) -> None:
         """Load `folder` under `geometry`, whatever map its config carries.
 
         `widen` removes a sliding attention window. Training keeps float32 weights at any precision.
+        `place` moves the weights to the device, in place of one plain copy. Dropout is always off.
         """
         self.geometry = geometry
         self.precision = precision
         self.device = torch.device(device or default_device())
         self._dtype: torch.dtype = getattr(torch, precision)
-        self._autocast = training and precision != "float32"
-        self._on_cpu_kernels = self.device.type == "cpu" and precision == "float32" and not training
+        self._stored = torch.float32 if training else self._dtype
         self.rotary = MappedRotary(geometry)
-        self.model = _load(
-            folder,
-            widen,
-            dtype=torch.float32 if training else self._dtype,
-            attn_implementation=attention_backend(self.device, precision),
+        self.model = load_model(folder, self.rotary, widen, self._stored, self.device)
+        self.stack = Stack(self.model)
+        config = self.model.config
+        self.tile = tile_tokens(max(config.hidden_size, config.intermediate_size), self.device.type == "cuda")
+        self.group = SequenceGroup()
+        self.offload = False
+        """Whether a training pass keeps its activations in host memory."""
+        if place:
+            place(self)
+        else:
+            self.model.to(self.device)
+
+    @cached_property
+    def _kernels(self) -> tuple[Kernel, tuple[str, ...]]:
+        """Attention's, and the names of Liger's that now stand in the model."""
+        if self.device.type != "cuda":
+            return cpu_kernel(self._dtype), ()
+        return cuda_kernel(self.geometry.head_dim, self._dtype, self.device), apply_liger(
+            self.model, self.tile, self._stored, self._dtype, self.device
         )
-        self.model.base_model.rotary_emb = self.rotary
-        self.model.to(self.device).train(training)
 
     @property
     def backend(self) -> Backend:
-        blocked = self._on_cpu_kernels and prefers_onednn()
         return Backend(
             device=torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
-            attention="blocked on oneDNN" if blocked else self.model.config._attn_implementation,
+            attention=self._kernels[0].name,
+            liger=self._kernels[1],
             precision=self.precision,
             torch=str(torch.__version__),
             transformers=transformers.__version__,
@@ -77,63 +106,86 @@ class Engine:
         self.model.save_pretrained(folder)
         (folder / "generation_config.json").unlink()
 
-    def _states(self, tokens: Tokens, rope_map: RopeMap, positions: Tokens) -> tuple[Tensor, Tensor, Tensor]:
-        """The states [P, H] that predict the tokens at `positions`, the head [V, H], those tokens [P]."""
-        ids = torch.tensor(tokens, device=self.device)
-        rows = torch.tensor(positions, device=self.device)
-        kernels: AbstractContextManager[Any] = torch.autocast(
-            self.device.type, torch.bfloat16, self._autocast
+    def _arithmetic(self) -> AbstractContextManager[Any]:
+        if self._stored != self._dtype:  # a cached cast that was made with no gradient would pass none on
+            return torch.autocast(self.device.type, self._dtype, cache_enabled=False)
+        fast = self.device.type == "cpu" and self._dtype == torch.float32 and prefers_onednn()
+        return FastLinears() if fast else nullcontext()
+
+    @contextmanager
+    def _passing(
+        self, tokens: Tokens, rope_map: RopeMap, positions: Tokens, packing: Packing | None = None
+    ) -> Iterator[tuple[tuple[Tensor, Pass, Tensor, Tensor], Any]]:
+        """The stack's arguments, and which of `positions` this rank predicts."""
+        starts, position_ids = packing or ((0,), np.arange(len(tokens)))
+        padding = (0, -len(tokens) % self.group.size)  # at the end, where nothing attends to it
+        tokens, position_ids = np.pad(tokens, padding), np.pad(position_ids, padding)
+        layout = Layout(
+            len(tokens), starts, self.tile * self.group.size, self.group, self._kernels[0], self._dtype
         )
-        if self._on_cpu_kernels:
-            kernels = CpuScoring(self.model.config.num_hidden_layers, rows - 1)
-        with self.rotary.bind([rope_map]), kernels:
-            hidden = self.model.base_model(input_ids=ids[None], use_cache=False).last_hidden_state[0]
-        head = self.model.get_output_embeddings().weight
-        return hidden[rows - 1].to(self._dtype), head.to(self._dtype), ids[rows]
+        parts = [np.arange(own.start, own.stop) for own in map(self.group.own, layout.tiles)]
+        rotations = {
+            tile: self.rotary.table(rope_map, self._tensor(position_ids[part])[None], self._stored)
+            for tile, part in zip(layout.tiles, parts, strict=True)
+        }
+        held = np.concatenate(parts)
+        mine = np.isin(positions - 1, held)
+        rows = np.searchsorted(held, positions[mine] - 1)
+        run = Pass(layout, rotations, self._arithmetic, self.offload)
+        config = self.model.config
+        previous, config._attn_implementation = config._attn_implementation, TILED
+        try:
+            yield (
+                (self._tensor(tokens[held]), run, self._tensor(rows), self._tensor(tokens[positions[mine]])),
+                mine,
+            )
+        finally:
+            config._attn_implementation = previous
+
+    def _tensor(self, values: Tokens) -> Tensor:
+        return torch.tensor(values, dtype=torch.int64, device=self.device)
 
     @torch.no_grad()
-    def losses(self, tokens: Tokens, rope_map: RopeMap, positions: Tokens | None = None) -> Vector:
-        """The loss of the token at each position; by default, of every token but the first."""
+    def losses(
+        self,
+        tokens: Tokens,
+        rope_map: RopeMap,
+        positions: Tokens | None = None,
+        packing: Packing | None = None,
+    ) -> Vector:
+        """The loss of the token at each position; by default, of every token but the first.
+
+        In a sequence group, it is 0 where another rank predicts the token.
+        """
         positions = np.arange(1, len(tokens)) if positions is None else positions
-        return _to_numpy(token_losses(*self._states(tokens, rope_map, positions)))
+        with self._passing(tokens, rope_map, positions, packing) as (arguments, mine):
+            return _placed(self.stack(*arguments)[0], mine)
 
     @torch.no_grad()
     def answer(self, tokens: Tokens, rope_map: RopeMap, positions: Tokens) -> tuple[float, bool]:
         """The mean loss of a short answer, and whether greedy decoding would give exactly that answer."""
-        hidden, head, targets = self._states(tokens, rope_map, positions)
+        with self._passing(tokens, rope_map, positions) as ((ids, run, rows, targets), _):
+            hidden, head = self.stack.states(ids, run, rows), self.stack.head.weight.to(self._dtype)
         loss = token_losses(hidden, head, targets).mean()
         return loss.item(), bool(loss.isfinite()) and torch.equal((hidden @ head.T).argmax(1), targets)
 
-    def learn(self, tokens: Tokens, rope_map: RopeMap, positions: Tokens, weights: Vector) -> Vector:
+    def learn(
+        self,
+        tokens: Tokens,
+        rope_map: RopeMap,
+        positions: Tokens,
+        weights: Vector,
+        packing: Packing | None = None,
+    ) -> Vector:
         """`losses`, which also adds the gradient of their weighted sum to the parameters'."""
-        scales = torch.tensor(weights, dtype=torch.float32, device=self.device)
-        return _to_numpy(backward_losses(*self._states(tokens, rope_map, positions), scales))
+        with self._passing(tokens, rope_map, positions, packing) as (arguments, mine):
+            scales = torch.tensor(weights[mine], dtype=torch.float32, device=self.device)
+            losses, objective = self.stack(*arguments, scales)
+            objective.backward()
+        return _placed(losses, mine)
 
 
-def _to_numpy(losses: Tensor) -> Vector:
-    return losses.cpu().numpy().astype(np.float64)
-
-
-def _load(folder: Path, widen: bool, **options: Any) -> Any:
-    raw = read_json(folder / CONFIG)
-    config = transformers.CONFIG_MAPPING[raw["model_type"]].from_dict(full_attention(raw) if widen else raw)
-    # The stock rotary module is built only to be replaced, and it rejects a map with start tokens.
-    stored = config.rope_parameters
-    if stored["rope_type"] == START_TOKENS_TYPE:
-        config.rope_parameters = stored | {"rope_type": "default"}
-    try:
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder,
-            config=config,
-            use_safetensors=True,
-            local_files_only=True,
-            output_loading_info=True,
-            **options,
-        )
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise Refusal(f"Cannot load the weights in {folder}: {error}") from None
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
-        raise Refusal(f"The weights in {folder} lack {len(missing)} tensor(s), such as {missing[0]}.")
-    model.config.rope_parameters = stored
-    return model
+def _placed(losses: Tensor, mine: Any) -> Vector:
+    placed = np.zeros(len(mine))
+    placed[mine] = losses.detach().cpu().numpy()
+    return placed

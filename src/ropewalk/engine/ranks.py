@@ -1,4 +1,4 @@
-"""Spreading independent tasks over the devices of one machine, through torch.distributed."""
+"""The processes of one stage. Rank 0 leads, and the others run what it sends them."""
 
 import multiprocessing
 import os
@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,37 +18,108 @@ from ropewalk.contracts.errors import Refusal
 from ropewalk.engine.model import default_device
 
 Task = TypeVar("Task")
-Build = Callable[[torch.device], Callable[[Task], float]]
+Result = TypeVar("Result")
 
 _LONGEST_TASK = timedelta(days=1)
+_workers: list[Callable[[Any], Any]] = []
+"""This rank's, while `spread` is open."""
+
+
+def _join(local_rank: int, **meeting: Any) -> None:
+    backend = "gloo"
+    if torch.cuda.is_available():
+        torch.cuda.set_device(local_rank)
+        backend = "cpu:gloo,cuda:nccl"
+    dist.init_process_group(backend, timeout=_LONGEST_TASK, **meeting)
+
+
+def on_loopback() -> None:
+    """Keeps ranks that share a machine from listening on its other interfaces."""
+    for library in ("GLOO", "NCCL"):
+        os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+
+
+def under_torchrun(lead: Callable[[], None]) -> None:
+    """Every process that torchrun started calls this."""
+    if os.environ["LOCAL_WORLD_SIZE"] == os.environ["WORLD_SIZE"]:
+        on_loopback()
+    _join(int(os.environ["LOCAL_RANK"]))
+    if dist.get_rank():
+        _follow()
+    else:
+        lead()
+        _together(dist.broadcast_object_list, [None])
+    dist.destroy_process_group()
+
+
+def everywhere(call: Callable[[], Result]) -> Result:
+    """Rank 0 calls this to have every rank run `call`, which must pickle."""
+    if dist.is_initialized():
+        _together(dist.broadcast_object_list, [call])
+    return call()
+
+
+def _follow() -> None:
+    while True:
+        message: list[Any] = [None]
+        dist.broadcast_object_list(message)
+        if message[0] is None:
+            return
+        message[0]()
 
 
 @contextmanager
-def spread(build: Build[Task], devices: int) -> Iterator[Callable[[Sequence[Task]], list[float]]]:
-    """Yield a function from tasks to their results. `build` makes each rank's worker, and must pickle.
+def spread(
+    build: Callable[[torch.device], Callable[[Task], Result]], devices: int
+) -> Iterator[Callable[[Sequence[Task]], list[Result]]]:
+    """Yield a function from independent tasks to their results. `build` makes each rank's worker."""
+    with _ranks(devices):
+        everywhere(partial(_prepare, build))
+        try:
+            yield lambda tasks: everywhere(partial(_round, tasks))
+        finally:
+            _workers.clear()
 
-    The caller is rank 0. The other ranks only wait for tasks, and end when it does, however it ends.
-    """
+
+def _prepare(build: Callable[[torch.device], Callable[[Any], Any]]) -> None:
+    _workers[:] = [build(default_device())]
+
+
+def _round(tasks: Sequence[Any]) -> list[Any]:
+    """The tasks are dealt out in turn."""
+    if not dist.is_initialized():
+        return list(map(_workers[0], tasks))
+    size = dist.get_world_size()
+    shares: list[Any] = [None] * size
+    _together(dist.all_gather_object, shares, list(map(_workers[0], tasks[dist.get_rank() :: size])))
+    return [shares[index % size][index // size] for index in range(len(tasks))]
+
+
+def _together(collective: Callable[..., object], *values: object) -> None:
+    try:
+        collective(*values)
+    except RuntimeError as error:
+        raise Refusal(f"Another rank stopped. Run again to resume. ({error})") from None
+
+
+@contextmanager
+def _ranks(devices: int) -> Iterator[None]:
+    """torchrun's ranks if it started this process. Otherwise the caller's helpers, which end when it does."""
+    if devices == 1 or dist.is_initialized():
+        yield
+        return
     if torch.cuda.is_available() and devices > torch.cuda.device_count():
         raise Refusal(f"{devices} devices were asked for, and there are {torch.cuda.device_count()} GPUs.")
-    work = build(default_device())
-    if devices == 1:
-        yield lambda tasks: [work(task) for task in tasks]
-        return
     threads = torch.get_num_threads()
-    share = max(1, threads // devices)
     with tempfile.TemporaryDirectory() as folder:
-        meeting = Path(folder, "ranks")
+        meet = partial(_meet, Path(folder, "ranks"), devices, max(1, threads // devices))
         context = multiprocessing.get_context("spawn")
-        helpers = [
-            context.Process(target=_serve, args=(build, meeting, rank, devices, share), daemon=True)
-            for rank in range(1, devices)
-        ]
+        helpers = [context.Process(target=meet, args=(rank,), daemon=True) for rank in range(1, devices)]
         for helper in helpers:
             helper.start()
         try:
-            _join(meeting, 0, devices, share)
-            yield lambda tasks: _round(work, tasks)
+            meet(0)
+            yield
         finally:
             for helper in helpers:
                 helper.kill()
@@ -57,36 +129,12 @@ def spread(build: Build[Task], devices: int) -> Iterator[Callable[[Sequence[Task
             torch.set_num_threads(threads)
 
 
-def _join(meeting: Path, rank: int, devices: int, threads: int) -> None:
-    # Only maps and losses travel, so gloo serves GPUs too. It listens on the loopback interface alone.
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+def _meet(meeting: Path, devices: int, threads: int, rank: int) -> None:
+    on_loopback()
     torch.set_num_threads(threads)
     store = dist.FileStore(str(meeting), devices)  # type: ignore[attr-defined]
     store.set(f"ready {rank}", "")
     store.wait([f"ready {other}" for other in range(devices)])  # minutes, where a task may take hours
-    dist.init_process_group("gloo", store=store, rank=rank, world_size=devices, timeout=_LONGEST_TASK)
-
-
-def _serve(build: Build[Task], meeting: Path, rank: int, devices: int, threads: int) -> None:
-    _join(meeting, rank, devices, threads)
-    work = build(default_device(rank))
-    while True:
-        _round(work, [])
-
-
-def _round(work: Callable[[Task], float], tasks: Sequence[Task]) -> list[float]:
-    """Every rank calls this together. Rank 0's tasks are dealt out in turn."""
-    message: list[Any] = [tasks]
-    _together(dist.broadcast_object_list, message)
-    results = torch.zeros(len(message[0]), dtype=torch.float64)
-    for index in range(dist.get_rank(), len(results), dist.get_world_size()):
-        results[index] = work(message[0][index])
-    _together(dist.all_reduce, results)
-    return results.tolist()
-
-
-def _together(collective: Callable[[Any], object], value: object) -> None:
-    try:
-        collective(value)
-    except RuntimeError as error:
-        raise Refusal(f"Another rank stopped. Run again to resume. ({error})") from None
+    _join(rank, store=store, rank=rank, world_size=devices)
+    if rank:
+        _follow()

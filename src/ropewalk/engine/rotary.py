@@ -51,14 +51,12 @@ class MappedRotary(nn.Module):
         if maps is None:
             raise RuntimeError("no map is bound to this request")
         if len(set(maps)) == 1:
-            return self._table(maps[0], position_ids, x.dtype)
+            return self.table(maps[0], position_ids, x.dtype)
         rows = position_ids.expand(len(x), -1).split(1)
-        cos, sin = zip(
-            *(self._table(m, row, x.dtype) for m, row in zip(maps, rows, strict=True)), strict=True
-        )
+        cos, sin = zip(*(self.table(m, row, x.dtype) for m, row in zip(maps, rows, strict=True)), strict=True)
         return torch.cat(cos), torch.cat(sin)
 
-    def _table(self, rope_map: RopeMap, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def table(self, rope_map: RopeMap, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         angles = phases(self.geometry, rope_map, positions)
         scale = self.geometry.attention_factor * rope_map.attention_factor
         cos, sin = ((wave(angles) * scale).to(dtype).tile(2) for wave in (torch.cos, torch.sin))

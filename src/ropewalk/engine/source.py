@@ -117,6 +117,7 @@ def describe(folder: Path, window: int | None = None) -> Architecture:
         kv_heads=getattr(config, "num_key_value_heads", None) or config.num_attention_heads,
         vocab_size=config.vocab_size,
         sliding_window=config.sliding_window if slides else None,
+        tied=config.tie_word_embeddings,
         geometry=geometry.model_copy(update={"window": window or geometry.window}),
     )
 

@@ -62,11 +62,12 @@ def bundle_base(
     ).write(folder / MANIFEST)
 
 
-def assemble(weights: Path, base: Path, regimes: Sequence[Regime], folder: Path) -> None:
+def assemble(
+    weights: Path, base: Path, regimes: Sequence[Regime], precision: Precision, folder: Path
+) -> None:
     """A Hugging Face folder whose config carries the target's map, with the regime table beside it."""
-    manifest = Manifest.read(base / MANIFEST)
-    geometry = manifest.position_contract.geometry
+    geometry = Manifest.read(base / MANIFEST).position_contract.geometry
     position = Position(geometry=geometry, regimes=tuple(sorted(regimes, key=lambda regime: regime.limit)))
     copy_files(weights, files_in(weights, WEIGHTS), folder)
-    dress(folder, base, geometry, position.target, manifest.runtime_contract.cache_dtype)
+    dress(folder, base, geometry, position.target, precision)
     position.write(folder / POSITION)

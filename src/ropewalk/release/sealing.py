@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ropewalk.contracts.digests import canonical, digest_of, file_digest, folder_digests
 from ropewalk.contracts.errors import Refusal
@@ -19,7 +19,15 @@ from ropewalk.contracts.manifest import (
     RuntimeContract,
 )
 from ropewalk.contracts.position import Position
-from ropewalk.contracts.results import DataManifest, Evaluation, MapFile, TrainingRecord, Verdict
+from ropewalk.contracts.results import (
+    DataManifest,
+    Evaluation,
+    MapFile,
+    PinRecord,
+    PrecisionChoice,
+    TrainingRecord,
+    Verdict,
+)
 from ropewalk.engine.source import TOKENIZER, WEIGHTS, part_digest
 from ropewalk.release.assembly import position_contract
 from ropewalk.release.bundle import EVIDENCE, MANIFEST, POSITION, VERDICT, model_digest
@@ -27,7 +35,7 @@ from ropewalk.release.bundle import EVIDENCE, MANIFEST, POSITION, VERDICT, model
 
 class Adaptation(NamedTuple):
     name: str
-    record: MapFile | TrainingRecord
+    record: MapFile | TrainingRecord | PinRecord | PrecisionChoice
     weights_digest: str
 
 
@@ -57,19 +65,28 @@ def seal(
 
     add(f"{EVIDENCE}/settings.json", evidence.settings)
     stages = []
+    rungs: list[TrainingRecord] = []
     for name, record, weights in evidence.adaptations:
         add(path := f"{EVIDENCE}/{name}.json", record)
-        replaced = isinstance(record, TrainingRecord) and record.weights_digest != weights
-        stages.append(
-            AdaptationStage(name=name, evidence=path, weights_sha256=weights, weights_replaced=replaced)
-        )
-    rungs = [each.record for each in evidence.adaptations if isinstance(each.record, TrainingRecord)]
+        notes: dict[str, Any] = {}
+        if isinstance(record, TrainingRecord):
+            rungs.append(record)
+            notes = {
+                "weights_replaced": record.weights_digest != weights,
+                "optimizer_state": record.optimizer_state,
+            }
+        elif isinstance(record, PinRecord):
+            rungs += record.training
+            notes = {"pinned": record.origin}
+        stages.append(AdaptationStage(name=name, evidence=path, weights_sha256=weights, **notes))
     tokens = sum((Counter(rung.tokens_per_length_bucket) for rung in rungs), Counter[int]())
     adaptation = AdaptationContract(
         stages=tuple(stages),
         data_manifest_sha256=add(f"{EVIDENCE}/data.json", evidence.data),
         optimizer_manifest_sha256=digest_of([rung.settings for rung in rungs]) if rungs else None,
         tokens_per_length_bucket=tokens,
+        evidence_distances=sum((Counter(rung.evidence_distances) for rung in rungs), Counter[int]()),
+        updates=sum(rung.updates for rung in rungs),
     )
     backend = evidence.evaluation.backend
     proof = EvidenceContract(

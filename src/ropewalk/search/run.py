@@ -51,7 +51,9 @@ def search(
             run,
             journal,
             report,
-            passes=_budget(problem, settings),
+            passes=settings.budget
+            if isinstance(settings, FastSearch)
+            else settings.evaluations * problem.candidate_passes,
             minutes=fast.minutes if fast else None,
             drop_early=fast is not None,
             devices=devices,
@@ -83,13 +85,6 @@ def search(
         removed_sliding_window=problem.architecture.sliding_window,
         replaced_by=None if winner == found else rivals[winner],
     )
-
-
-def _budget(problem: Problem, settings: Searched) -> float:
-    if isinstance(settings, FastSearch):
-        return settings.budget
-    children = settings.mutations + (settings.crossovers if isinstance(settings, EvolutionSearch) else 0)
-    return (settings.population + settings.generations * children) * problem.candidate_passes
 
 
 def _rivals(problem: Problem, cap: float) -> dict[RopeMap, str]:

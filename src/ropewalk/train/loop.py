@@ -2,18 +2,31 @@
 
 import math
 import time
-from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import torch
+from torch import Tensor
 
-from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.errors import Paused, Refusal
 from ropewalk.contracts.journal import Event, Report
 from ropewalk.contracts.settings import Training
 from ropewalk.engine.model import Engine
 from ropewalk.train.checkpoint import load_checkpoint, save_checkpoint
-from ropewalk.train.mixture import Example, Mixture
+from ropewalk.train.gradient import accumulate
+from ropewalk.train.mixture import Mixture
+from ropewalk.train.team import Team, whole
+
+_WATCHED_SEQUENCES = 2
+_WATCH_STEPS = 25
+
+
+class Saving(NamedTuple):
+    path: Path
+    minutes: float
+    pause: Callable[[], bool] = lambda: False
+    """Whether to save now and stop."""
 
 
 def learning_rate(settings: Training, step: int, steps: int) -> float:
@@ -26,53 +39,55 @@ def learning_rate(settings: Training, step: int, steps: int) -> float:
     return settings.learning_rate * decay[settings.schedule]
 
 
-def train(engine: Engine, mixture: Mixture, checkpoint: Path, minutes: float, report: Report) -> None:
-    """Train `engine` in place, from `checkpoint` if there is one, saving there every `minutes`."""
+def trainable(engine: Engine) -> dict[str, Tensor]:
+    return {name: each for name, each in engine.model.named_parameters() if each.requires_grad}
+
+
+def train(engine: Engine, mixture: Mixture, saving: Saving, report: Report, team: Team) -> None:
+    """Train `engine` in place, from the checkpoint if there is one. Every rank calls this."""
     settings, steps = mixture.settings, mixture.rung.steps
-    parameters = list(engine.model.parameters())
+    parameters = trainable(engine)
     optimizer = torch.optim.AdamW(
-        parameters, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
+        parameters.values(), betas=settings.betas, weight_decay=settings.weight_decay, fused=True
     )
+    first = load_checkpoint(saving.path, parameters, optimizer)
+    if not first:
+        report(Event.now(0, 0, short_dev_loss=short_dev_loss(engine, mixture, team)))
     saved_at = time.monotonic()
-    for step in range(load_checkpoint(checkpoint, engine.model, optimizer), steps):
-        torch.manual_seed(mixture.seed + step)  # for dropout
-        optimizer.param_groups[0]["lr"] = rate = learning_rate(settings, step, steps)
-        losses = accumulate(engine, mixture.batch(step), settings.needle_weight)
-        norm = torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm).item()
-        if not math.isfinite(norm + sum(losses.values())):
-            raise Refusal(
-                f"The loss or its gradient is not finite at step {step + 1}. Lower the learning rate."
-            )
+    for step in range(first + 1, steps + 1):
+        optimizer.param_groups[0]["lr"] = rate = learning_rate(settings, step - 1, steps)
+        metrics = accumulate(engine, mixture.batch(step - 1), settings, team)
+        norm = torch.nn.utils.clip_grad_norm_(parameters.values(), settings.max_grad_norm)
+        metrics |= {"learning_rate": rate, "grad_norm": whole(norm).item()}
+        _require_finite(metrics, step)
         optimizer.step()
         optimizer.zero_grad()
-        report(Event.now(step + 1, (step + 1) / steps, **losses, learning_rate=rate, grad_norm=norm))
-        if time.monotonic() - saved_at >= 60 * minutes:
-            save_checkpoint(checkpoint, engine.model, optimizer, step + 1)
+
+        due, pause = team.total(time.monotonic() - saved_at >= 60 * saving.minutes, saving.pause()) > 0
+        saves = (due or pause) and step < steps
+        if saves or step == steps or step % _WATCH_STEPS == 0:  # so no weights are saved untried
+            metrics["short_dev_loss"] = short_dev_loss(engine, mixture, team)
+            _require_finite(metrics, step)
+        report(Event.now(step, step / steps, **metrics))
+        if saves:
+            save_checkpoint(saving.path, parameters, optimizer, step, team)
             saved_at = time.monotonic()
+            if pause:
+                team.total(0)  # no rank may leave while the leader writes
+                raise Paused
 
 
-def accumulate(engine: Engine, batch: list[Example], needle_weight: float) -> dict[str, float]:
-    """Add the gradient of mean text loss + `needle_weight` × mean answer loss. Both means are over tokens."""
-    text_tokens = sum(len(item.text) for item, _ in batch)
-    answer_tokens = sum(len(item.answers) for item, _ in batch)
-    text_loss = answer_loss = 0.0
-    for item, rope_map in batch:
-        sizes = [len(item.text), len(item.answers)]
-        weights = np.repeat([1 / text_tokens, needle_weight / max(answer_tokens, 1)], sizes)
-        losses = engine.learn(item.tokens, rope_map, np.concatenate([item.text, item.answers]), weights)
-        text_loss += losses[: sizes[0]].sum()
-        answer_loss += losses[sizes[0] :].sum()
-    return {"loss": text_loss / text_tokens} | (
-        {"needle_loss": answer_loss / answer_tokens} if answer_tokens else {}
-    )
+def short_dev_loss(engine: Engine, mixture: Mixture, team: Team) -> float:
+    """The mean loss on a few dev sequences within the base's window, under the base's map."""
+    length = mixture.rung.watched_length(mixture.geometry.window)
+    excerpts = mixture.store.excerpts("dev", length, _WATCHED_SEQUENCES, mixture.seed)
+    own = sum(engine.losses(each.tokens, mixture.geometry.identity).mean() for each in excerpts)
+    return float(team.total(own)[0] / (len(excerpts) * team.groups))
 
 
-def census(mixture: Mixture) -> tuple[dict[int, int], dict[int, int]]:
-    """Over the whole rung: tokens by sequence length, and answers by the distance of their evidence."""
-    tokens: Counter[int] = Counter()
-    distances: Counter[int] = Counter()
-    for step in range(mixture.rung.steps):
-        for item, _ in mixture.batch(step):
-            tokens[len(item.tokens)] += len(item.tokens)
-            distances.update(1 << (needle.distance - 1).bit_length() for needle in item.needles)
-    return dict(tokens), dict(distances)
+def _require_finite(metrics: dict[str, float], step: int) -> None:
+    if not math.isfinite(sum(metrics.values())):
+        raise Refusal(
+            f"The loss or its gradient is not finite at step {step}. Any earlier checkpoint is kept. "
+            "Lower the learning rate, or set precision to float32."
+        )

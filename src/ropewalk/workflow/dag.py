@@ -4,11 +4,10 @@ Snakemake's own tests of staleness miss changed content and trip on `touch`. So 
 `ancient`, and a stage reruns only because its record is absent: it has a new key, or was set aside.
 """
 
-import os
-import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,9 @@ from ropewalk.contracts.recipe import as_list
 from ropewalk.contracts.recipe_file import DEFAULT_RECIPE, find_recipe, load_recipe
 from ropewalk.workflow.environment import quiet_libraries
 from ropewalk.workflow.folder import FAILURE, JOB, LOG, RECORD, StageFolder
+from ropewalk.workflow.launcher import heed_warning
 from ropewalk.workflow.outcome import write_metrics
+from ropewalk.workflow.slurm import queued_jobs, request
 from ropewalk.workflow.stages import build_pipeline
 from ropewalk.workflow.staleness import Step, assess
 from ropewalk.workflow.tracking import track
@@ -28,7 +29,7 @@ from ropewalk.workflow.tracking import track
 OUTPUT = str(STAGES / "{stage}" / "{key}" / RECORD)
 LOG_FILE = str(STAGES / "{stage}" / "{key}" / LOG)
 WAITING = "Waiting for another run in this project to end."
-_TRACK_SECONDS = 120
+_TRACK_SECONDS, _QUEUE_SECONDS = 120, 10
 
 
 def plan_recipe(
@@ -73,15 +74,19 @@ class Dag:
             self._stale = {step.job.name for step in steps if not step.cached}
             if not self._stale:  # Snakemake will call no handler
                 write_metrics(project, self._pipeline)
+        else:
+            heed_warning()
 
     def _wait_for_others(self) -> None:
-        """Another run, or a stage that outlived a killed one. The run's lock is then held until exit."""
+        """Another run, or the stages and cluster jobs of a killed one. The lock is then held until exit."""
         self._lock = self._project.lock("run")
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
             print(WAITING, file=sys.stderr)
             self._lock.acquire()
+        while self._pipeline.resources.slurm and queued_jobs(self._project):
+            time.sleep(_QUEUE_SECONDS)
         for job in self._pipeline.jobs:
             with StageFolder.of(self._project, job).lock():
                 pass
@@ -98,6 +103,16 @@ class Dag:
             folders.append(check.folder)
         return [str(folder / RECORD) for folder in folders]
 
+    @property
+    def resources(self) -> dict[str, Callable[[Any], Any]]:
+        """Each cluster resource, as a function of a rule's wildcards. A local run has none."""
+        asked = {job.name: request(job, self._pipeline) for job in self._pipeline.jobs}
+
+        def value(name: str) -> Callable[[Any], Any]:
+            return lambda wildcards: asked[wildcards.stage][name]
+
+        return {name: value(name) for name in asked.get("base", ())}
+
     def start(self) -> None:
         def follow() -> None:
             while not self._stop.wait(_TRACK_SECONDS):
@@ -108,21 +123,3 @@ class Dag:
     def finish(self) -> None:
         self._stop.set()
         publish(self._project, self._pipeline)
-
-
-def launch(record: str, threads: int) -> None:
-    """Run one stage in a process of its own, with no shell."""
-    folder = Path(record).parent
-    # -P keeps the project's own Python files off the import path.
-    command = [sys.executable, "-P", "-m", "ropewalk.workflow.entry", str(folder)]
-    environment = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
-    with (folder / LOG).open("ab") as log:
-        code = subprocess.run(
-            command, stdout=log, stderr=log, stdin=subprocess.DEVNULL, env=environment
-        ).returncode
-    if code:
-        if not (folder / FAILURE).exists():
-            (folder / FAILURE).write_text(
-                f"Its process ended with status {code}. -9 often means too little memory."
-            )
-        raise RuntimeError((folder / FAILURE).read_text())

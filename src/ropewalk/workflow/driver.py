@@ -1,13 +1,11 @@
 """`ropewalk run`: hand what is stale to Snakemake, and watch it."""
 
-import os
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-import psutil
 from filelock import Timeout
 
 from ropewalk.contracts.digests import digest_of
@@ -17,6 +15,9 @@ from ropewalk.contracts.project import WORK, Project
 from ropewalk.contracts.recipe_file import shipped
 from ropewalk.workflow.dag import WAITING, mark_stages, publish
 from ropewalk.workflow.folder import LOG, StageFolder
+from ropewalk.workflow.hardware import usable_cores
+from ropewalk.workflow.launcher import kill_family
+from ropewalk.workflow.slurm import cancel_jobs, require_slurm
 from ropewalk.workflow.staleness import Step
 
 _POLL_SECONDS = 0.25
@@ -42,33 +43,38 @@ def run(
     except Timeout:
         if not options:
             print(WAITING, file=sys.stderr)
+    if cluster := pipeline.resources.slurm:
+        require_slurm()
     frozen = WORK / "runs" / f"{digest_of(pipeline)[:16]}.json"
     pipeline.write(project.root / frozen)
     log_path = (project.root / frozen).with_suffix(".log")
     command = [
         *(sys.executable, "-P", "-m", "snakemake"),
         *("--snakefile", str(shipped("Snakefile")), "--config", f"pipeline={frozen}"),
-        *("--workflow-profile", str(shipped("profiles") / "default" / "config.yaml")),
-        *("--cores", str(_usable_cores()), *options),
+        *(
+            "--workflow-profile",
+            str(shipped("profiles") / ("slurm" if cluster else "default") / "config.yaml"),
+        ),
+        *("--local-cores" if cluster else "--cores", str(usable_cores()), *options),
     ]
     with log_path.open("ab") as log:
         output = 2 if options else log.fileno()
         process = subprocess.Popen(
             command, cwd=project.root, stdout=output, stderr=output, stdin=subprocess.DEVNULL
         )
-    _supervise(process, tick)
+    try:
+        _supervise(process, tick)
+    except KeyboardInterrupt:
+        with suppress(Timeout), project.lock("run").acquire(timeout=0):  # else they are another run's
+            if cluster:
+                cancel_jobs(project)
+        raise
     if not process.returncode:
         return
     for stage in (StageFolder.of(project, job) for job in pipeline.jobs):
         if cause := stage.failure():
             raise Refusal(f"{stage.name} failed: {cause}\nIts log is {stage.path / LOG}")
     raise Refusal("Snakemake failed." if options else f"Snakemake failed. Its log is {log_path}")
-
-
-def _usable_cores() -> int:
-    if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(threads):
-        return int(threads)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _supervise(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> None:
@@ -81,10 +87,4 @@ def _supervise(process: subprocess.Popen[bytes], tick: Callable[[], None]) -> No
             tick()
     finally:
         signal.signal(signal.SIGTERM, previous)
-        if process.poll() is None:
-            family = psutil.Process(process.pid).children(recursive=True)
-            process.kill()
-            for member in family:
-                with suppress(psutil.NoSuchProcess):
-                    member.kill()
-            process.wait()
+        kill_family(process)

@@ -1,5 +1,9 @@
-"""Runs one stage in this process: `python -m ropewalk.workflow.entry FOLDER`, in the project directory."""
+"""Runs one stage in this process: `python -m ropewalk.workflow.entry FOLDER`, in the project directory.
 
+Under torchrun, rank 0 runs the stage and the other ranks follow it.
+"""
+
+import os
 import shutil
 import sys
 import time
@@ -7,14 +11,17 @@ import traceback
 from pathlib import Path
 
 from ropewalk.contracts.digests import DigestCache
-from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.errors import Paused, Refusal
 from ropewalk.contracts.files import remove, remove_drafts, sync
 from ropewalk.contracts.jobs import Attempt, Job, StageRecord
 from ropewalk.contracts.project import Project
 from ropewalk.workflow.environment import quiet_libraries
-from ropewalk.workflow.folder import ATTEMPT, FAILURE, JOB, LOG, MODEL, RECORD, StageFolder
+from ropewalk.workflow.folder import ATTEMPT, CHECKPOINT, FAILURE, JOB, LOG, MODEL, PAUSE, RECORD, StageFolder
 from ropewalk.workflow.staleness import Inspector
-from ropewalk.workflow.work.context import CHECKPOINT, Context
+from ropewalk.workflow.work.context import Context
+
+FINISHING = ("assemble", "gate", "seal", "register")
+"""The kinds of stage that need neither torch nor transformers."""
 
 
 def execute(stage: StageFolder) -> None:
@@ -31,7 +38,7 @@ def execute(stage: StageFolder) -> None:
             shutil.move(stage.out / MODEL, kept)
         if stage.record() or not attempt or attempt.consumed != consumed:
             for path in sorted(stage.path.iterdir(), key=lambda path: path.name != ATTEMPT):
-                if path.name not in (JOB, LOG):
+                if path.name not in (JOB, LOG, PAUSE):
                     remove(path)
             attempt = Attempt(consumed=consumed, started=time.time())
             attempt.write(stage.path / ATTEMPT)
@@ -56,25 +63,38 @@ def execute(stage: StageFolder) -> None:
 def _perform(context: Context) -> None:
     # Each group is imported only when needed: one needs torch, and another MLflow and DVC.
     kind = context.job.spec.kind
-    if kind in ("base", "corpus", "check"):
+    if kind in ("base", "corpus", "check", "pin"):
         from ropewalk.workflow.work.prepare import perform
-    elif kind in ("search", "finetune", "evaluate"):
-        from ropewalk.workflow.work.compute import perform
-    else:
+    elif kind in FINISHING:
         from ropewalk.workflow.work.finish import perform
+    else:
+        from ropewalk.workflow.work.compute import perform
     perform(context)
 
 
-def main() -> None:
+def run_logged(stage: StageFolder) -> None:
+    with (stage.path / LOG).open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    run(stage)
+
+
+def run(stage: StageFolder) -> None:
     quiet_libraries()
-    stage = StageFolder(Project(Path.cwd()), Path(sys.argv[1]))
     try:
-        execute(stage)
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            from ropewalk.engine.ranks import under_torchrun
+
+            under_torchrun(lambda: execute(stage))
+        else:
+            execute(stage)
+    except Paused:
+        print("Saved a checkpoint, and stopped as asked.", flush=True)
     except Exception as error:
+        stage.fail(str(error) if isinstance(error, Refusal | OSError) else repr(error))
         traceback.print_exc()
-        (stage.path / FAILURE).write_text(str(error) if isinstance(error, Refusal) else repr(error))
         sys.exit(1)
 
 
 if __name__ == "__main__":
-    main()
+    run(StageFolder(Project(Path.cwd()), Path(sys.argv[1])))

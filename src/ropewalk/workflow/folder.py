@@ -1,5 +1,6 @@
 """A stage's folder: what is in it, and what state that shows."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,10 @@ SET_ASIDE = "stale.json"
 ATTEMPT = "attempt.json"
 LOG = "stage.log"
 FAILURE = "failure.txt"
+PAUSE = "pause"
+"""While this file exists, a rung saves a checkpoint and stops."""
+TRACE = "trace.jsonl"
+CHECKPOINT = "checkpoint.safetensors"
 MODEL = "model"
 
 
@@ -55,6 +60,18 @@ class StageFolder:
 
     def failure(self) -> str | None:
         return (self.path / FAILURE).read_text() if (self.path / FAILURE).exists() else None
+
+    def fail(self, cause: str) -> None:
+        """The first cause stands. On a full disk there may be no room for it."""
+        if not self.failure():
+            with suppress(OSError):
+                (self.path / FAILURE).write_text(cause)
+
+    def saved_work(self) -> list[int]:
+        """Changes whenever the stage saves something that it can resume from."""
+        return [
+            path.stat().st_mtime_ns for name in (TRACE, CHECKPOINT) if (path := self.path / name).exists()
+        ]
 
     def mark(self, *, fresh: bool) -> None:
         old, new = (SET_ASIDE, RECORD) if fresh else (RECORD, SET_ASIDE)

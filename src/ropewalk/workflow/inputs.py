@@ -1,15 +1,30 @@
-"""The identity of a recipe's base and corpus: their content, never their paths or times."""
+"""The identity of a recipe's base, corpus and pinned rung: their content, never their paths or times."""
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
 
 from ropewalk.contracts.digests import DigestCache, digest_of
 from ropewalk.contracts.document import Document
-from ropewalk.contracts.jobs import VERSIONS
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.jobs import VERSIONS, Local, PinSpec
+from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.project import Project
 from ropewalk.contracts.recipe import Base, Corpus
+from ropewalk.contracts.settings import Method, Pin
 from ropewalk.corpus.reading import find_files, is_jsonl
-from ropewalk.engine.source import CONFIG, describe, fetch_config, files_in, local_folder
+from ropewalk.engine.source import (
+    CONFIG,
+    WEIGHTS,
+    describe,
+    fetch_config,
+    files_in,
+    local_folder,
+    require_weights,
+)
+from ropewalk.workflow.folder import MODEL, stage_folders
+from ropewalk.workflow.work.context import TRAINING
 
 
 class KnownBase(Document):
@@ -43,3 +58,27 @@ def identify_corpus(corpus: Corpus, digest: DigestCache) -> Identity:
     files = {path: digest(path) for path in find_files(corpus.paths)}
     content = digest_of(sorted((found, is_jsonl(path)) for path, found in files.items()))
     return Identity(content, {str(path): found for path, found in files.items()})
+
+
+def identify_pin(pin: Pin, length: int, project: Project, digest: DigestCache) -> tuple[PinSpec, Local]:
+    formula: Any = pin.map if pin.map in get_args(Method) else None
+    if pin.key:
+        name = f"finetune-{format_length(length)}"
+        finished = {stage.relative.name: stage for stage in stage_folders(project, name) if stage.record()}
+        if pin.key not in finished:
+            raise Refusal(
+                f"{name} has no finished result {pin.key}. It has: {', '.join(finished) or 'none'}."
+            )
+        folder, map_file = finished[pin.key].out / MODEL, finished[pin.key].out / TRAINING
+    else:
+        folder, map_file = Path(str(pin.model)), Path(str(pin.map))
+    if not folder.is_dir():
+        raise Refusal(f"There is no model folder at {folder}.")
+    if not formula and not map_file.is_file():
+        raise Refusal(f"{map_file} is neither a map file nor one of: {', '.join(get_args(Method))}.")
+    require_weights(folder, folder)
+    paths = [*(folder / name for name in files_in(folder, WEIGHTS)), *([] if formula else [map_file])]
+    files = {str(path): digest(path) for path in paths}
+    origin: Any = "earlier" if pin.key else "outside"
+    spec = PinSpec(length=length, origin=origin, content=digest_of(list(files.values())), formula=formula)
+    return spec, Local(model=str(folder), map=str(map_file), files=files)

@@ -21,14 +21,24 @@ from ropewalk.contracts.jobs import (
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.project import Project
 from ropewalk.contracts.recipe import Recipe
+from ropewalk.contracts.results import PrecisionChoice
 from ropewalk.contracts.settings import FastSearch, Scored, Split
-from ropewalk.workflow.inputs import identify_base, identify_corpus
+from ropewalk.workflow.estimates import COMPARED_LENGTH
+from ropewalk.workflow.folder import StageFolder, stage_folders
+from ropewalk.workflow.hardware import Hardware
+from ropewalk.workflow.inputs import identify_base, identify_corpus, identify_pin
+from ropewalk.workflow.work.context import PRECISION
 
 
 def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | None = None) -> Pipeline:
     with DigestCache(project.digest_cache) as digest:
         model, architecture = identify_base(recipe.base, project, digest)
         text = identify_corpus(recipe.corpus, digest)
+        pins = {
+            place: identify_pin(rung.pin, rung.length, project, digest)
+            for place, rung in enumerate(recipe.ladder)
+            if rung.pin
+        }
     window = recipe.base.window or architecture.geometry.window
     for length in (recipe.target, *(rung.length for rung in recipe.ladder)):
         if length <= window:
@@ -37,29 +47,45 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
             )
 
     jobs: list[Job] = []
-    seed, here = recipe.seed, Local(resources=recipe.resources)
+    seed = recipe.seed
 
-    def add(name: str, spec: Spec, upstream: dict[str, Job], local: Local = here) -> Job:
+    def add(name: str, spec: Spec, upstream: dict[str, Job], local: Local | None = None) -> Job:
+        local = (local or Local()).model_copy(update={"resources": recipe.resources})
         folders = {role: job.folder for role, job in upstream.items()}
         jobs.append(Job(name=name, version=VERSIONS[spec.kind], spec=spec, upstream=folders, local=local))
         return jobs[-1]
 
-    base_spec = BaseSpec(content=model.content, window=window, precision=recipe.precision)
+    precision = "float32" if recipe.precision == "auto" else recipe.precision
+    base_spec = BaseSpec(content=model.content, window=window, precision=precision)
     base = add("base", base_spec, {}, Local(model=recipe.base.model, files=model.files))
     corpus_spec = CorpusSpec(
         content=text.content, field=recipe.corpus.field, splits=recipe.corpus.splits, seed=seed
     )
     data = {"base": base, "corpus": add("corpus", corpus_spec, {"base": base}, Local(files=text.files))}
+    chosen_by: dict[str, Job] = {}
+    # A project that has chosen keeps its keys, even when it is planned on a machine with no GPU.
+    if recipe.precision == "auto" and (
+        stage_folders(project, "precision") or Hardware.planned(recipe.resources).gpu_bytes
+    ):
+        chosen_by = {"precision": add("precision", PlainSpec(kind="precision"), data)}
+        data |= chosen_by
+        choice = StageFolder.of(project, chosen_by["precision"]).out / PRECISION
+        precision = PrecisionChoice.read(choice).precision if choice.exists() else "bfloat16"
 
     anchor: dict[str, Job] = {}
     weights: dict[str, Job] = {}
     regimes: dict[int, Job] = {}
-    for rung in recipe.ladder:
+    for place, rung in list(enumerate(recipe.ladder))[max(pins, default=0) :]:
         label = format_length(rung.length)
+        if place in pins:
+            pinned = add(f"pinned-{label}", pins[place][0], data, pins[place][1])
+            anchor, weights = {"anchor": pinned}, {"weights": pinned}
+            continue
         spec = SearchSpec(role="rung", length=rung.length, search=recipe.search.rungs, seed=seed)
         anchor = {"anchor": add(f"search-{label}", spec, data | anchor)}
         training = FinetuneSpec(rung=rung, train=recipe.train, seed=seed)
-        weights = {"weights": add(f"finetune-{label}", training, data | weights | {"map": anchor["anchor"]})}
+        inputs, local = data | weights | {"map": anchor["anchor"]}, Local(rung=place)
+        weights = {"weights": add(f"finetune-{label}", training, inputs, local)}
     if recipe.ladder and max(recipe.recovery, default=0) < recipe.ladder[-1].length < recipe.target:
         regimes[recipe.ladder[-1].length] = anchor["anchor"]
     spec = SearchSpec(role="target", length=recipe.target, search=recipe.search.target, seed=seed)
@@ -69,7 +95,7 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
         regimes[length] = add(f"recovery-{format_length(length)}", spec, data | anchor | weights)
 
     table = {f"regime-{limit}": job for limit, job in regimes.items()}
-    assembled = add("assemble", PlainSpec(kind="assemble"), {"base": base} | weights | table)
+    assembled = add("assemble", PlainSpec(kind="assemble"), {"base": base} | chosen_by | weights | table)
     doublings = (window << step for step in range((recipe.target // window).bit_length()))
     measuring = EvaluateSpec(
         lengths=tuple(sorted({*doublings, *regimes})), evaluation=recipe.evaluation, seed=seed
@@ -85,10 +111,18 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
     last = add("register", PlainSpec(kind="register"), {"base": base, "model": assembled, "seal": sealed})
 
     # Nothing reads the check, so that the target enters no other stage's key. It only runs first.
-    chosen = _ancestry(jobs, until) if until not in (None, "check") else list(jobs)
+    chosen = list(jobs) if until in (None, "check") else _ancestry(jobs, until)
     if needs := tuple(need for job in chosen for need in _needs(job, window)):
-        chosen = [*chosen[:2], add("check", CheckSpec(needs=needs), data), *chosen[2:]]
-    return Pipeline(recipe=name, key=last.key, jobs=tuple(chosen[:3] if until == "check" else chosen))
+        check = add("check", CheckSpec(needs=needs), {role: data[role] for role in ("base", "corpus")})
+        chosen = [*chosen[:2], check, *(() if until == "check" else chosen[2:])]
+    geometry = architecture.geometry.model_copy(update={"window": window})
+    return Pipeline(
+        recipe=name,
+        key=last.key,
+        jobs=tuple(chosen),
+        architecture=architecture.model_copy(update={"geometry": geometry}),
+        precision=precision,
+    )
 
 
 def _ancestry(jobs: list[Job], name: str | None) -> list[Job]:
@@ -112,11 +146,14 @@ def _needs(job: Job, window: int) -> list[Need]:
                 wanted.append(("dev", length, needles))
         case FinetuneSpec(rung=rung, train=train):
             needles = train.needles if train.needle_share else 0
-            wanted = [("train", rung.trained_length, needles)]
+            wanted = [("train", 2, 0) if train.packing else ("train", rung.trained_length, needles)]
+            wanted.append(("dev", rung.watched_length(window), 0))
             if train.short_share:
                 wanted.append(("train", train.short_sequence_length(window, rung), needles))
         case EvaluateSpec(lengths=lengths, evaluation=measuring):
             wanted = [(measuring.split, length, 1) for length in (lengths[-1], lengths[0])]
+        case PlainSpec(kind="precision"):
+            wanted = [("dev", min(window, COMPARED_LENGTH), 0)]
     return [
         Need(stage=job.name, split=split, length=length, needles=needles) for split, length, needles in wanted
     ]

@@ -46,13 +46,13 @@ class Inspector:
     def consumed(self, job: Job) -> dict[str, str]:
         return {role: output_digest(self.products(folder)) for role, folder in job.upstream.items()}
 
-    def replaced_weights(self, job: Job) -> dict[str, str]:
-        """The weights in a finished rung, if they are a user's and not those that it trained."""
+    def replaced_weights(self, job: Job) -> bool:
+        """Whether the weights in a finished rung are a user's, and not those that it trained."""
         stage = StageFolder.of(self._project, job)
         if not stage.is_rung or not (record := stage.record()):
-            return {}
+            return False
         now = {name: digest for name, digest in self.products(job.folder).items() if name != TRAINING}
-        return {} if now.items() <= record.products.items() else now
+        return not now.items() <= record.products.items()
 
     def fault(self, job: Job) -> str | None:
         """Why the stage's stored result cannot be used, if it cannot."""
@@ -120,13 +120,13 @@ def _differences(old: Job, new: Job) -> Iterator[str]:
     if old.version != new.version:
         yield "Ropewalk's version of this stage changed"
     before, after = old.parameters, new.parameters
-    for key in [key for key in after if before.get(key) != after[key]]:
+    for key in [key for key in after | before if before.get(key) != after.get(key)]:
         if key == "content":
             yield f"the {new.name}'s content changed{_first_changed_file(old, new)}"
         elif key == "needs":
             yield "the lengths that the corpus must supply changed"
         else:
-            yield f"{key} changed from {before.get(key)} to {after[key]}"
+            yield f"{key} changed from {before.get(key, 'its default')} to {after.get(key, 'its default')}"
     moved = [folder.parent.name for role, folder in new.upstream.items() if old.upstream.get(role) != folder]
     if moved or old.upstream.keys() != new.upstream.keys():
         yield f"its input from {moved[0]} changed" if moved else "it has fewer inputs"

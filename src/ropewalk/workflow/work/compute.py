@@ -1,11 +1,15 @@
 """The stages that run a model."""
 
+from functools import partial
+
 from ropewalk.contracts.digests import folder_digests
 from ropewalk.contracts.jobs import EvaluateSpec, FinetuneSpec, SearchSpec
 from ropewalk.contracts.position import Position
 from ropewalk.contracts.results import Evaluation, FoundRegime, MapFile, TrainingRecord
 from ropewalk.contracts.settings import FastSearch, Formula, Keep, Searched, Split
 from ropewalk.engine.model import Engine
+from ropewalk.engine.precision import choose_precision
+from ropewalk.engine.ranks import everywhere
 from ropewalk.engine.source import dress, weights_digest
 from ropewalk.evaluate.measure import measure_base, measure_release
 from ropewalk.evaluate.suite import build_suite
@@ -13,10 +17,13 @@ from ropewalk.release.bundle import POSITION, model_digest
 from ropewalk.rope.formulas import DYNAMIC_FACTOR, formula_map
 from ropewalk.search.problem import Anchor, Problem, make_samples
 from ropewalk.search.run import search
-from ropewalk.train.loop import census, train
+from ropewalk.train.loop import Saving
 from ropewalk.train.mixture import Mixture
-from ropewalk.workflow.folder import MODEL
-from ropewalk.workflow.work.context import CHECKPOINT, EVALUATION, REGIME, SEARCH, TRACE, TRAINING, Context
+from ropewalk.train.rung import Trainee
+from ropewalk.train.team import Team
+from ropewalk.workflow.estimates import COMPARED_LENGTH, COMPARED_SEQUENCES
+from ropewalk.workflow.folder import CHECKPOINT, MODEL, PAUSE, TRACE
+from ropewalk.workflow.work.context import EVALUATION, PRECISION, REGIME, SEARCH, TRAINING, Context
 
 
 def perform(context: Context) -> None:
@@ -24,9 +31,19 @@ def perform(context: Context) -> None:
         case SearchSpec():
             _find_regime(context, spec)
         case FinetuneSpec():
-            _finetune(context, spec)
+            everywhere(partial(_finetune, context, spec))
         case EvaluateSpec():
             _evaluate(context, spec)
+        case _:
+            _choose_precision(context)
+
+
+def _choose_precision(context: Context) -> None:
+    geometry = context.architecture.geometry
+    excerpts = context.store.excerpts("dev", min(geometry.window, COMPARED_LENGTH), COMPARED_SEQUENCES, 0)
+    choose_precision(context.base, geometry, [each.tokens for each in excerpts]).write(
+        context.stage.out / PRECISION
+    )
 
 
 def _regime(context: Context, role: str) -> FoundRegime:
@@ -82,13 +99,17 @@ def _search(context: Context, spec: SearchSpec, settings: Searched) -> MapFile:
 
 def _finetune(context: Context, spec: FinetuneSpec) -> None:
     geometry, regime, stage = context.architecture.geometry, _regime(context, "map"), context.stage
-    engine = Engine(context.weights, geometry, context.precision, training=True)
     mixture = Mixture(context.store, geometry, spec.rung, regime.map, spec.train, spec.seed)
-    minutes = context.job.local.resources.checkpoint_minutes
-    train(engine, mixture, stage.path / CHECKPOINT, minutes, stage.events().append)
-    engine.save_weights(stage.out / MODEL)
+    resources = context.job.local.resources
+    team = Team(resources.group_size(spec.train.batch_size, context.architecture.heads))
+    saving = Saving(stage.path / CHECKPOINT, resources.checkpoint_minutes, (stage.path / PAUSE).exists)
+    backend = Trainee(context.weights, context.precision, mixture).finetune(
+        team, resources.offload, saving, stage.events().append, stage.out / MODEL
+    )
+    if not team.leads:
+        return
     dress(stage.out / MODEL, context.base, geometry, regime, context.precision)
-    tokens, distances = census(mixture)
+    tokens, distances = mixture.census()
     TrainingRecord(
         window=spec.rung.length,
         map=regime.map,
@@ -98,7 +119,9 @@ def _finetune(context: Context, spec: FinetuneSpec) -> None:
         updates=spec.rung.steps,
         tokens_per_length_bucket=tokens,
         evidence_distances=distances,
-        backend=engine.backend,
+        weighting=spec.train.weighting,
+        positions=spec.rung.positions,
+        backend=backend,
     ).write(stage.out / TRAINING)
 
 

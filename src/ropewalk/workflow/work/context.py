@@ -9,6 +9,7 @@ from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import Job
 from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.position import Architecture
+from ropewalk.contracts.results import PrecisionChoice
 from ropewalk.contracts.settings import Precision
 from ropewalk.engine.source import WEIGHTS, files_in
 from ropewalk.release.bundle import MANIFEST
@@ -20,13 +21,12 @@ if TYPE_CHECKING:
 ARCHITECTURE = "architecture.json"
 REGIME = "regime.json"
 TRAINING = "training.json"
+PIN = "pin.json"
+PRECISION = "precision.json"
 EVALUATION = "evaluation.json"
 VERDICT = "verdict.json"
 SEARCH = "search.json"
 """It holds times, which no later stage depends on."""
-# Beside the products, not among them:
-TRACE = "trace.jsonl"
-CHECKPOINT = "checkpoint.safetensors"
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,8 @@ class Context:
 
     @cached_property
     def precision(self) -> Precision:
+        if "precision" in self.job.upstream:
+            return PrecisionChoice.read(self.upstream("precision").out / PRECISION).precision
         return Manifest.read(self.base / MANIFEST).runtime_contract.cache_dtype
 
     @cached_property

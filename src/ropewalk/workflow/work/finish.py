@@ -5,8 +5,18 @@ from collections.abc import Iterator
 from ropewalk.contracts.digests import file_digest
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import VERSIONS, GateSpec, Job, Settings
+from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.position import Position, Regime
-from ropewalk.contracts.results import DataManifest, Evaluation, FoundRegime, MapFile, TrainingRecord, Verdict
+from ropewalk.contracts.results import (
+    DataManifest,
+    Evaluation,
+    FoundRegime,
+    MapFile,
+    PinRecord,
+    PrecisionChoice,
+    TrainingRecord,
+    Verdict,
+)
 from ropewalk.corpus.store import DATA_MANIFEST
 from ropewalk.engine.source import weights_digest
 from ropewalk.evaluate.gates import judge
@@ -16,7 +26,16 @@ from ropewalk.release.lifecycle import register
 from ropewalk.release.sealing import Adaptation, Evidence, seal
 from ropewalk.workflow.folder import JOB, MODEL
 from ropewalk.workflow.tracking import claim_release
-from ropewalk.workflow.work.context import EVALUATION, REGIME, SEARCH, TRAINING, VERDICT, Context
+from ropewalk.workflow.work.context import (
+    EVALUATION,
+    PIN,
+    PRECISION,
+    REGIME,
+    SEARCH,
+    TRAINING,
+    VERDICT,
+    Context,
+)
 
 
 def perform(context: Context) -> None:
@@ -38,13 +57,12 @@ def _assemble(context: Context) -> None:
     regimes = []
     for stage in (context.upstream(role) for role in context.job.upstream if role.startswith("regime-")):
         found = FoundRegime.read(stage.out / REGIME)
-        is_rung = (
-            Job.read(stage.path / JOB).parameters["role"] == "rung"
-        )  # searched on the base, then trained under
+        # A rung's map was searched on the base, and then trained under.
+        is_rung = Job.read(stage.path / JOB).parameters.get("role") == "rung"
         if not is_rung and found.weights_digest != weights:
             raise Refusal(f"The map of {stage.name} was found for other weights. Run again.")
         regimes.append(Regime(limit=found.limit, map=found.map, dynamic_factor=found.dynamic_factor))
-    assemble(context.weights, context.base, regimes, context.stage.out)
+    assemble(context.weights, context.base, regimes, context.precision, context.stage.out)
 
 
 def _seal(context: Context) -> None:
@@ -70,9 +88,17 @@ def _adaptations(context: Context, jobs: list[Job]) -> Iterator[Adaptation]:
         role = ["rung", "target", "recovery"].index(values.get("role", "rung"))
         return role, values.get("length") or values["rung.length"], job.spec.kind == "finetune"
 
-    for job in sorted((job for job in jobs if job.spec.kind in ("search", "finetune")), key=place):
+    if "precision" in context.job.upstream:
+        choice = PrecisionChoice.read(context.upstream("precision").out / PRECISION)
+        yield Adaptation(
+            "precision", choice, Manifest.read(context.base / MANIFEST).checkpoint.weights_sha256
+        )
+    for job in sorted((job for job in jobs if job.spec.kind in ("search", "finetune", "pin")), key=place):
         stage = context.upstream(job.name)
-        if job.spec.kind == "search":
+        if job.spec.kind == "pin":
+            pinned = PinRecord.read(stage.out / PIN)
+            yield Adaptation(job.name, pinned, pinned.weights_digest)
+        elif job.spec.kind == "search":
             weights = FoundRegime.read(stage.out / REGIME).weights_digest
             yield Adaptation(job.name, MapFile.read(stage.out / SEARCH), weights)
         else:

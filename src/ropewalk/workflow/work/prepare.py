@@ -1,4 +1,4 @@
-"""The stages that take in the base and the corpus."""
+"""The stages that take in the base, the corpus and a pinned rung."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ropewalk.contracts.digests import file_digest
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.jobs import BaseSpec, CheckSpec, CorpusSpec
+from ropewalk.contracts.jobs import BaseSpec, CheckSpec, CorpusSpec, PinSpec
 from ropewalk.corpus.building import build_store
 from ropewalk.corpus.codec import Codec
 from ropewalk.corpus.needles import plant
@@ -15,6 +15,7 @@ from ropewalk.engine.source import describe, fetch, local_folder
 from ropewalk.release.assembly import bundle_base
 from ropewalk.workflow.folder import MODEL
 from ropewalk.workflow.work.context import ARCHITECTURE, Context
+from ropewalk.workflow.work.pinning import pin
 
 _TRIAL_ITEMS = 16
 
@@ -27,6 +28,8 @@ def perform(context: Context) -> None:
             files = context.job.local.files
             texts = read_texts(map(Path, sorted(files, key=files.__getitem__)), spec.field)
             build_store(texts, Codec(context.base), spec.splits, spec.seed, context.stage.out)
+        case PinSpec():
+            pin(context, spec)
         case CheckSpec():
             _check(context, spec)
     for path, planned in context.job.local.files.items():

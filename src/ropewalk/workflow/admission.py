@@ -1,0 +1,129 @@
+"""What `run` finds out before it starts anything: whether the stages fit, and what training they redo."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.jobs import FinetuneSpec, Job, Pipeline
+from ropewalk.contracts.lengths import format_bytes, format_length
+from ropewalk.contracts.project import Project
+from ropewalk.contracts.settings import Lora
+from ropewalk.workflow.estimates import devices_for, estimate, nodes_for
+from ropewalk.workflow.folder import StageFolder, stage_folders
+from ropewalk.workflow.hardware import Hardware
+
+_MOST_DEVICES = 256
+
+
+def misfit(job: Job, pipeline: Pipeline, hardware: Hardware) -> str | None:
+    """Why the stage cannot run on this hardware, and with which settings it could."""
+    assert pipeline.architecture
+    if isinstance(job.spec, FinetuneSpec):
+        group, heads = job.local.resources.sequence_parallel or 1, pipeline.architecture.heads
+        if heads % group:
+            return f"resources.sequence_parallel must divide the model's {heads} heads, and is {group}."
+    if hardware.gpu_bytes and (wanted := devices_for(job) // nodes_for(job)) > hardware.gpus:
+        return f"{job.name} asks for {wanted} GPUs, and there are {hardware.gpus}. Lower resources.devices."
+    if not (shortage := _shortage(job, pipeline, hardware)):
+        return None
+    ways = {}
+    for kind, settings, other_job, other_pipeline in _alternatives(job, pipeline, bool(hardware.gpu_bytes)):
+        if kind not in ways and not _shortage(other_job, other_pipeline, hardware):
+            ways[kind] = " ".join(f"--set {each}" for each in settings)
+    advice = "\n  ".join(["It would fit with any one of:", *ways.values()]) if ways else "No setting helps."
+    return f"{job.name} {shortage}. {advice}"
+
+
+def _shortage(job: Job, pipeline: Pipeline, hardware: Hardware) -> str | None:
+    need = estimate(job, pipeline, hardware)
+    for place, needed, available in (
+        ("GPU", need.device_bytes, hardware.gpu_bytes),
+        ("host", need.host_bytes, hardware.host_bytes),
+    ):
+        if needed > available:
+            needs, has = format_bytes(needed), format_bytes(available)
+            return f"needs about {needs} of {place} memory, and there is {has}"
+    return None
+
+
+def _alternatives(job: Job, pipeline: Pipeline, gpu: bool) -> Iterator[tuple[str, list[str], Job, Pipeline]]:
+    """Changes by kind, the smallest of each kind first."""
+
+    def changed(value: Any, path: str, new: Any) -> Any:
+        key, _, rest = path.partition(".")
+        return value.model_copy(update={key: changed(getattr(value, key), rest, new) if rest else new})
+
+    def using(**values: Any) -> tuple[list[str], Job]:
+        settings = [f"resources.{key}={str(value).lower()}" for key, value in values.items()]
+        return settings, changed(job, "local.resources", job.local.resources.model_copy(update=values))
+
+    assert pipeline.architecture
+    spec, resources = job.spec, job.local.resources
+    if spec.kind == "precision":
+        yield "precision", ["precision=bfloat16"], changed(job, "spec.kind", "gate"), pipeline
+    elif pipeline.precision == "float32":
+        yield "precision", ["precision=bfloat16"], job, changed(pipeline, "precision", "bfloat16")
+    if not gpu and resources.devices > 1:
+        yield "fewer", *using(devices=1, sequence_parallel=1), pipeline
+    if not isinstance(spec, FinetuneSpec):
+        return
+    if gpu:
+        yield "offload", *using(offload=not resources.offload), pipeline
+        devices = resources.devices
+        while devices <= _MOST_DEVICES:
+            groups = [
+                size
+                for size in range(1, devices + 1)
+                if not (devices % size or pipeline.architecture.heads % size)
+            ]
+            for group in groups:
+                yield "devices", *using(devices=devices, sequence_parallel=group), pipeline
+            yield "both", *using(devices=devices, sequence_parallel=groups[-1], offload=True), pipeline
+            devices *= 2
+    if not spec.train.lora:
+        yield "lora", ["train.lora={}"], changed(job, "spec.train.lora", Lora()), pipeline
+    length = spec.rung.trained_length
+    while (length := length // 2) >= pipeline.architecture.geometry.window:
+        settings = [
+            f"ladder.{job.local.rung}.{each}"
+            for each in (f"sequence_length={format_length(length)}", "positions=skipped")
+        ]
+        yield "shorter", settings, changed(job, "spec.rung.sequence_length", length), pipeline
+
+
+def require_room(stale: Sequence[Job], pipeline: Pipeline, project: Project, elsewhere: bool) -> None:
+    """`elsewhere` says that stages may go to machines of which the recipe says nothing."""
+    resources = pipeline.resources
+    hardware = Hardware.planned(resources) if resources.slurm else Hardware.here(resources)
+    for job in stale:
+        if not elsewhere and (reason := misfit(job, pipeline, hardware)):
+            raise Refusal(reason)
+    for job in stale:
+        needed, free = estimate(job, pipeline, hardware).disk_bytes, shutil.disk_usage(project.work).free
+        if needed > free and not StageFolder.of(project, job).attempt():  # else it holds some already
+            raise Refusal(
+                f"{job.name} needs about {format_bytes(needed)} of disk, and {format_bytes(free)} is free."
+            )
+
+
+def redone_training(stale: Sequence[Job], project: Project) -> dict[str, tuple[str, float]]:
+    """For each rung that would start anew and has finished before: that result's key, and its seconds."""
+    found = {}
+    for job in stale:
+        if job.spec.kind != "finetune" or StageFolder.of(project, job).attempt():
+            continue
+        finished = [
+            (record.finished, stage)
+            for stage in stage_folders(project, job.name)
+            if (record := stage.record())
+        ]
+        if finished:
+            stage = max(finished, key=lambda each: each[0])[1]
+            events = stage.events().read()
+            gaps = [after.time - before.time for before, after in pairwise(events)]
+            # The median leaves out the time between a kill and the next run.
+            found[job.name] = (stage.relative.name, median(gaps) * events[-1].step if gaps else 0)
+    return found

@@ -1,0 +1,114 @@
+"""What each stage will need, from the recipe and the base's config."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ropewalk.contracts.jobs import EvaluateSpec, FinetuneSpec, Job, Pipeline, SearchSpec
+from ropewalk.contracts.position import Architecture
+from ropewalk.contracts.settings import Evolved, FastSearch, Precision
+from ropewalk.engine.cost import Footprint, Memory, Work, cache_bytes, parameters, scoring_work, training_work
+from ropewalk.workflow.hardware import GIB, Hardware
+
+_START_SECONDS = 3
+_DISK_RATE, _TOKENISING_RATE = 3e8, 2e6
+"""Bytes a second."""
+_CHECK_PASSES = 7
+"""About what a fast search's comparison with the formulas costs."""
+COMPARED_LENGTH, COMPARED_SEQUENCES = 2048, 4
+"""The most that the choice of precision scores."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    device_bytes: int
+    """The peak on each GPU."""
+    host_bytes: int
+    """The peak on each node."""
+    kv_bytes: int
+    """The cache that serving one request of the stage's length would need."""
+    disk_bytes: int
+    seconds: float
+
+
+def devices_for(job: Job) -> int:
+    """How many devices a stage runs a model on."""
+    match job.spec:
+        case FinetuneSpec() | EvaluateSpec() | SearchSpec(search=FastSearch() | Evolved()):
+            return job.local.resources.devices
+    return int(job.spec.kind == "precision")
+
+
+def nodes_for(job: Job) -> int:
+    return job.local.resources.nodes if devices_for(job) > 1 else 1
+
+
+def estimate(job: Job, pipeline: Pipeline, hardware: Hardware) -> Estimate:
+    assert pipeline.architecture
+    model, resources, devices = pipeline.architecture, job.local.resources, devices_for(job)
+    precision: Precision = "float32" if job.spec.kind == "precision" else pipeline.precision
+    footprint = Footprint(model, precision, bool(hardware.gpu_bytes))
+    length, work = _work(job, model)
+    disk = _disk(job, model)
+    seconds = hardware.seconds(work, precision, max(devices, 1))
+    memory = footprint.scoring(length) if devices else Memory(0, GIB)
+    host = memory.host * max(devices // nodes_for(job), 1)
+    match job.spec:
+        case FinetuneSpec(train=train):
+            group = resources.group_size(train.batch_size, model.heads)
+            memory = footprint.training(
+                length, train.lora, devices, group, resources.offload, resources.per_node
+            )
+            host, groups = memory.host, devices // group
+            seconds *= -(-train.batch_size // groups) * groups / train.batch_size  # idle groups wait
+        case SearchSpec(search=FastSearch(minutes=float() as minutes)):
+            check = hardware.seconds(
+                scoring_work(model, length, length).times(_CHECK_PASSES), precision, devices
+            )
+            seconds = min(seconds, 60 * minutes + check)
+    seconds += _START_SECONDS + disk / (_TOKENISING_RATE if job.spec.kind == "corpus" else _DISK_RATE)
+    return Estimate(int(memory.device), int(host), cache_bytes(model, length, precision), disk, seconds)
+
+
+def _work(job: Job, model: Architecture) -> tuple[int, Work]:
+    """The longest sequence, and the arithmetic of the whole stage."""
+    window = model.geometry.window
+    match job.spec:
+        case SearchSpec(search=FastSearch() | Evolved() as search, length=length):
+            passes = search.budget + _CHECK_PASSES if isinstance(search, FastSearch) else search.evaluations
+            return length, scoring_work(model, length, length).times(passes * search.documents)
+        case FinetuneSpec(rung=rung, train=train):
+            length, short = rung.trained_length, train.short_sequence_length(window, rung)
+            sample = Work.total(
+                training_work(model, length).times(1 - train.short_share),
+                training_work(model, short).times(train.short_share * (length // short)),
+            )
+            return length, sample.times(rung.steps * train.batch_size)
+        case EvaluateSpec(lengths=lengths, evaluation=measuring):
+            target = lengths[-1]
+            items = [scoring_work(model, each, 0).times(measuring.passkeys) for each in lengths[:-1]]
+            text = (
+                scoring_work(model, target, target)
+                if "model" in job.upstream
+                else scoring_work(model, window, window // 2).times(2 * target / window)
+            )
+            return target, Work.total(
+                *items,
+                scoring_work(model, target, 0).times(measuring.target_passkeys),
+                text.times(measuring.documents),
+            )
+    if job.spec.kind == "precision":
+        length = min(window, COMPARED_LENGTH)
+        return length, scoring_work(model, length, length).times(2 * COMPARED_SEQUENCES)
+    return 0, Work()
+
+
+def _disk(job: Job, model: Architecture) -> int:
+    """A base is taken to be stored in 16 bits. Rungs store 32."""
+    count = parameters(model)
+    if isinstance(job.spec, FinetuneSpec):  # a checkpoint stays until the next one is whole
+        return max(4 * count, 12 * parameters(model, job.spec.train.lora)) + 12 * parameters(
+            model, job.spec.train.lora
+        )
+    if job.spec.kind in ("corpus", "pin"):
+        return sum(Path(path).stat().st_size for path in job.local.files if Path(path).exists())
+    return {"base": 2, "assemble": 4, "register": 12}.get(job.spec.kind, 0) * count
