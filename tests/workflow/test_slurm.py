@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import time
+from shutil import which
 
 import psutil
 import pytest
@@ -35,6 +36,12 @@ NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=1 RealMe
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=1 RealMemory=8000
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
+SLOW_STEPS = """\
+import os, sys, time
+if "SLURM_JOB_ID" in os.environ and "finetune" in sys.orig_argv[-1]:
+    sys.addaudithook(lambda name, given: name == "open" and ".jsonl" in str(given[0]) and time.sleep(1))
+"""
+"""A second for each step, so that the rung outlasts its jobs on any machine."""
 QUICK_POLLING = ("--", "--slurm-init-seconds-before-status-checks", "2", "--slurm-status-command", "squeue")
 
 
@@ -55,6 +62,10 @@ def cluster(tmp_path_factory, monkeypatch):
     (folder / "munge.key").write_bytes(os.urandom(128))
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    for name in ("srun", "scontrol"):  # Snakemake's executor takes SLURM_CONF out of a job's environment
+        (folder / name).write_text(f'#!/bin/sh\nSLURM_CONF={folder}/slurm.conf exec {which(name)} "$@"\n')
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
     files = [f"--{name}-file={folder}/munge.{name}" for name in ("key", "pid", "seed")]
     daemons = [
         subprocess.Popen(["munged", "--foreground", "--force", f"--socket={folder}/munge.sock", *files])
@@ -84,14 +95,18 @@ def restarts(job):
     return int(re.search(r"Restarts=(\d+)", output("scontrol", "show", "job", job))[1])
 
 
-def test_a_rung_spans_three_time_limits_and_a_restarted_driver_submits_nothing_twice(cluster, tmp_path):
+def test_a_rung_spans_three_time_limits_and_a_restarted_driver_submits_nothing_twice(
+    cluster, tmp_path, monkeypatch
+):
+    (tmp_path / "sitecustomize.py").write_text(SLOW_STEPS)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     project = tiny.save_project(tmp_path / "project")
-    steps = 4000
+    steps = 170
     settings = ["--set", f"ladder=[{{length: 512, steps: {steps}}}]", "--set", "search.rungs=yarn"]
     submitted = [
         *settings,
         "--set",
-        "resources={gpu_memory: 0, slurm: {minutes: 2, warning_seconds: 60, cpus: 1}}",
+        "resources={gpu_memory: 0, slurm: {minutes: 2, warning_seconds: 45, cpus: 1}}",
     ]
     driver = subprocess.Popen(tiny.command(project, "run", *submitted, *QUICK_POLLING))
     (job,) = tiny.wait_for(lambda: time.sleep(1) or jobs("finetune-512"), driver)
