@@ -92,9 +92,26 @@ def test_changing_one_packed_document_leaves_the_next_as_it_was(llama):
         engine.geometry.identity,
     )
     first, again = (engine.losses(each, identity, second, packing) for each in (tokens, changed))
-    np.testing.assert_array_equal(first, again)
+    np.testing.assert_allclose(first, again, atol=1e-5)
     np.testing.assert_allclose(first, engine.losses(tokens[25:], identity), atol=1e-5)
     assert np.abs(engine.losses(changed, identity, second) - first).max() > 0.1
+
+
+def test_a_large_offset_in_all_keys_does_not_spoil_the_gradient(tmp_path):
+    model = tiny.stock(tiny.save_model(tmp_path, "gpt_neox"))
+    for layer in model.gpt_neox.layers:
+        layer.attention.query_key_value.bias.data.view(2, 3, 16)[:, :2, 8:] += torch.tensor([[3.0], [3000.0]])
+    model.save_pretrained(tmp_path)
+    engine, ids = tiny.engine_of(tmp_path, training=True), tiny.ids(200)
+    engine.tile = 64
+    engine.learn(ids[0].numpy(), engine.geometry.identity, np.arange(1, 200), np.full(199, 1 / 199))
+    exact = tiny.stock(tmp_path).double()
+    for each in (model, exact):
+        each(ids, labels=ids).loss.backward()
+    ours, stock, truth = (
+        torch.cat([p.grad.flatten() for p in each.parameters()]) for each in (engine.model, model, exact)
+    )
+    assert (ours - truth).norm() < 0.002 * truth.norm() < (stock - truth).norm() / 5
 
 
 class Tensors(TorchDispatchMode):

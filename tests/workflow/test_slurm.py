@@ -99,7 +99,7 @@ def test_a_rung_spans_three_time_limits_and_a_restarted_driver_submits_nothing_t
     cluster, tmp_path, monkeypatch
 ):
     (tmp_path / "sitecustomize.py").write_text(SLOW_STEPS)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     project = tiny.save_project(tmp_path / "project")
     steps = 170
     settings = ["--set", f"ladder=[{{length: 512, steps: {steps}}}]", "--set", "search.rungs=yarn"]

@@ -49,11 +49,16 @@ class Attention:
         self._layout = layout
         self._stored: list[Tensor] = []
         self._gradients: list[Tensor] = []
+        self._centre: Tensor | int = 0
 
     def _store(self, tile: range, k: Tensor, v: Tensor) -> None:
         parts = [self._layout.group.to_heads(each) for each in (k, v)]
         if not self._stored:
             self._stored = [part.new_empty(self._layout.length, *part.shape[1:]) for part in parts]
+            self._centre = parts[0].mean(0) if k.dtype == torch.float32 else 0
+        # No softmax sees a shift of all keys. Pythia's keys share so large an offset that, with it left in,
+        # rounding changes most of the gradient. In half precision the shift would round them a second time.
+        parts[0] = parts[0] - self._centre
         for whole, part in zip(self._stored, parts, strict=True):
             whole[tile.start : tile.stop] = part
 
