@@ -9,3 +9,10 @@ stages:
     metrics:
       - metrics.json:
           cache: false
+plots:
+  - perplexity:
+      x: length
+      y: {by-length.json: [perplexity, base_perplexity]}
+  - passkeys:
+      x: length
+      y: {by-length.json: [passkey_accuracy, base_passkey_accuracy]}

@@ -27,5 +27,8 @@ train:
   needles: 5
   needle_weight: 0.25
 
+evaluation:
+  minutes: 0.2
+
 resources:
   checkpoint_minutes: 1

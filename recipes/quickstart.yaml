@@ -28,5 +28,8 @@ train:
   needles: 5
   needle_weight: 0.25
 
+evaluation:
+  minutes: 0.2 # a sample of the surface at each length
+
 resources:
   checkpoint_minutes: 1

@@ -25,12 +25,12 @@ use rule search as finetune with:
 
 use rule search as evaluate with:
     wildcard_constraints:
-        stage="precision|evaluate-[^/]+",
+        stage="precision|serving|(evaluate|tasks|suites)-[^/]+",
 
 
 use rule search as prepare with:
     wildcard_constraints:
-        stage="base|corpus|check|pinned-[^/]+",
+        stage="base|corpus|workload|check|pinned-[^/]+",
 
 
 use rule search as release with:

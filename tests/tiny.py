@@ -36,7 +36,7 @@ search:
   target: {passes: 7, documents: 2, needles: 2}
   recovery: {passes: 5, documents: 1, needles: 1}
 train: {learning_rate: 1e-3, warmup_steps: 1, short_share: 0.5}
-evaluation: {documents: 2, passkeys: 2, target_passkeys: 3}
+evaluation: {documents: 2, passkeys: 2, target_passkeys: 3, minutes: 0.001}
 # A random model retrieves nothing. The gates' own tests are in tests/evaluate.
 gates: {passkey_accuracy: 0}
 """

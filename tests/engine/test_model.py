@@ -152,9 +152,9 @@ def test_a_sliding_window_is_removed_from_an_extended_model_alone(tmp_path, fami
 def test_an_answer_is_correct_only_if_greedy_decoding_gives_it(llama):
     engine = tiny.engine_of(llama)
     tokens = tiny.stock(llama).generate(tiny.ids(20), max_new_tokens=4, do_sample=False)[0].numpy()
-    assert engine.answer(tokens, engine.geometry.identity, np.arange(20, 24))[1]
+    assert engine.answers(tokens, engine.geometry.identity, [np.arange(20, 24)])[0][1]
     tokens[-1] ^= 1
-    assert not engine.answer(tokens, engine.geometry.identity, np.arange(20, 24))[1]
+    assert not engine.answers(tokens, engine.geometry.identity, [np.arange(20, 24)])[0][1]
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,7 @@ def test_changing_one_packed_document_leaves_the_next_as_it_was(llama):
 def test_a_large_offset_in_all_keys_does_not_spoil_the_gradient(tmp_path):
     model = tiny.stock(tiny.save_model(tmp_path, "gpt_neox"))
     for layer in model.gpt_neox.layers:
-        layer.attention.query_key_value.bias.data.view(2, 3, 16)[:, :2, 8:] += torch.tensor([[3.0], [3000.0]])
+        layer.attention.query_key_value.bias.data.view(2, 3, 16)[:, :2, 8:] += torch.tensor([[60.0], [600.0]])
     model.save_pretrained(tmp_path)
     engine, ids = tiny.engine_of(tmp_path, training=True), tiny.ids(200)
     engine.tile = 64

@@ -4,8 +4,10 @@ import pytest
 import tiny
 
 from ropewalk import Refusal
-from ropewalk.contracts.results import Backend, Cell, Evaluation, Passkey, Verdict
-from ropewalk.contracts.settings import Gates
+from ropewalk.contracts.criteria import Gates
+from ropewalk.contracts.evidence import Cell, Evaluation
+from ropewalk.contracts.results import Backend, Passkey
+from ropewalk.contracts.verdict import Verdict
 from ropewalk.evaluate.gates import judge
 from ropewalk.rope.hf import read_geometry
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import tiny
-
-from ropewalk.contracts.journal import ignore
-from ropewalk.contracts.settings import Measuring
-from ropewalk.engine.windows import windowed_losses
 from ropewalk.evaluate.measure import measure_base, measure_release
+
+from ropewalk.contracts.criteria import Measuring
+from ropewalk.contracts.journal import ignore
+from ropewalk.engine.windows import windowed_losses
 from ropewalk.evaluate.suite import build_suite
 
 

@@ -1,6 +1,7 @@
 """Every formula and the search, side by side on held-out text."""
 
 from collections.abc import Callable, Sequence
+from itertools import cycle
 from pathlib import Path
 from statistics import fmean
 
@@ -8,18 +9,15 @@ import numpy as np
 
 from ropewalk.api.search import search_map
 from ropewalk.api.subject import Subject
-from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.journal import Event, Report
 from ropewalk.contracts.position import RopeMap
 from ropewalk.contracts.results import Comparison, Contender, Cost, perplexity_of
 from ropewalk.contracts.settings import FastSearch
 from ropewalk.corpus.codec import Tokens
+from ropewalk.corpus.needles import plant
 from ropewalk.corpus.splitting import group_duplicates, sketch
-from ropewalk.corpus.store import Excerpt
 from ropewalk.engine.windows import windowed_losses
-from ropewalk.evaluate.measure import ask
-from ropewalk.evaluate.suite import make_questions
 from ropewalk.rope.formulas import FORMULAS, formula_map
 
 WINDOWED, PAIRS, WITH_START = "base in windows", "search", "search with start tokens"
@@ -54,8 +52,9 @@ class Judge:
         self, subject: Subject, held_out: Sequence[Tokens], needles: int, seed: int = 0, widen: bool = True
     ) -> None:
         self._engine, self._bos, self._texts = subject.engine(widen=widen), subject.codec.bos, held_out
-        haystacks = [Excerpt(digest_of(tokens.tolist()), tokens) for tokens in held_out]
-        self._questions = make_questions(haystacks, needles, "test", subject.codec, seed)
+        rng = np.random.default_rng([seed, len(held_out[0])])
+        placed = zip(np.linspace(0, 1, needles).tolist(), cycle(held_out), strict=False)
+        self._items = [plant(tokens, [depth], "test", subject.codec, rng) for depth, tokens in placed]
         self.bands = np.array_split(np.arange(len(held_out[0]) - 1), min(_BANDS, len(held_out[0]) - 1))
 
     def score(
@@ -68,14 +67,18 @@ class Judge:
                 for text in self._texts
             ]
         )
-        passkeys = [] if window else [ask(self._engine, question, rope_map) for question in self._questions]
+        passkeys = (
+            []
+            if window
+            else [self._engine.answers(item.tokens, rope_map, [item.answers])[0] for item in self._items]
+        )
         return Contender(
             name=name,
             map=rope_map,
             perplexity=perplexity_of(losses.mean()),
             by_position=tuple(perplexity_of(losses[:, band].mean()) for band in self.bands),
-            needle_accuracy=fmean(each.correct for each in passkeys) if passkeys else None,
-            needle_loss=fmean(each.loss for each in passkeys) if passkeys else None,
+            needle_accuracy=fmean(correct for _, correct in passkeys) if passkeys else None,
+            needle_loss=fmean(loss for loss, _ in passkeys) if passkeys else None,
             cost=cost or Cost(),
         )
 

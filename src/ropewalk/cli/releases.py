@@ -1,4 +1,4 @@
-"""`status`, `promote`, `rollback`, `verify` and `export`."""
+"""`status`, `promote`, `rollback`, `verify`, `export` and `report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -124,3 +124,25 @@ def export(
         print_json({"path": folder.resolve(), **note.model_dump()})
     else:
         print(f"Exported {note.release_digest[:SHORT]} to {folder}, for up to {note.max_length:,} tokens.")
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    ref: RefOrPath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the page.")] = Path("report.html"),
+    as_json: AsJson = False,
+) -> None:
+    """Write one self-contained HTML page of a release's verdict and evidence."""
+    from ropewalk.contracts.files import write_bytes
+    from ropewalk.release.bundle import require_outside_releases
+    from ropewalk.release.lookup import open_release
+    from ropewalk.workflow.outcome import report_page
+
+    bundle = open_release(context.obj, ref)
+    require_outside_releases(out)
+    write_bytes(out, report_page(context.obj, bundle).encode())
+    if as_json:
+        print_json({"path": out.resolve(), "release": bundle.digest, "passed": bundle.passed})
+    else:
+        print(f"Wrote the report of {bundle.digest[:SHORT]} to {out}.")

@@ -9,23 +9,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ropewalk.contracts.criteria import Gates, MeasuredSplit, Suite
 from ropewalk.contracts.digests import Digest, digest_of
-from ropewalk.contracts.document import Document, Strict
+from ropewalk.contracts.document import Document, Strict, optional
+from ropewalk.contracts.evidence import Attachment
 from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.project import STAGES
 from ropewalk.contracts.resources import Resources
-from ropewalk.contracts.settings import (
-    Gates,
-    Measuring,
-    Method,
-    Origin,
-    Precision,
-    Rung,
-    Split,
-    Splits,
-    Strategy,
-    Training,
-)
+from ropewalk.contracts.settings import Method, Origin, Precision, Rung, Split, Splits, Strategy, Training
 
 VERSIONS = {
     "base": 1,
@@ -36,8 +27,12 @@ VERSIONS = {
     "search": 1,
     "finetune": 1,
     "assemble": 1,
-    "evaluate": 1,
-    "gate": 1,
+    "workload": 1,
+    "evaluate": 2,
+    "tasks": 1,
+    "serving": 1,
+    "suites": 1,
+    "gate": 2,
     "seal": 2,
     "register": 1,
 }
@@ -96,16 +91,62 @@ class PinSpec(Strict):
     formula: Method | None
 
 
+class WorkloadSpec(Strict):
+    kind: Literal["workload"] = "workload"
+    questions: Digest | None
+    other: Digest | None
+    field: str
+    chat: bool
+    longest: int
+
+
+class TextSettings(Strict):
+    split: MeasuredSplit
+    documents: int
+    passkeys: int | None = optional(None)
+    target_passkeys: int | None = optional(None)
+    """These two are in the stored records of version 1, which also asked the passkeys."""
+
+
 class EvaluateSpec(Strict):
     kind: Literal["evaluate"] = "evaluate"
     lengths: tuple[int, ...]
-    evaluation: Measuring
+    evaluation: TextSettings
+    seed: int
+
+
+class TasksSpec(Strict):
+    kind: Literal["tasks"] = "tasks"
+    length: int
+    above: int
+    """The user's own questions are asked here if they are longer than this, and fit the length."""
+    split: MeasuredSplit
+    documents: int
+    passkeys: int
+    items: int
+    """How many cells of the surface."""
+    chat: bool
+    seed: int
+
+
+class ServingSpec(Strict):
+    kind: Literal["serving"] = "serving"
+    lengths: tuple[int, ...]
+    seed: int
+
+
+class SuitesSpec(Strict):
+    kind: Literal["suites"] = "suites"
+    suites: tuple[Suite, ...]
+    """A task's file stands here as its digest."""
+    lengths: tuple[int, ...]
     seed: int
 
 
 class GateSpec(Strict):
     kind: Literal["gate"] = "gate"
     gates: Gates
+    attachments: tuple[Attachment, ...] = ()
 
 
 class PlainSpec(Strict):
@@ -119,7 +160,11 @@ Spec = (
     | SearchSpec
     | FinetuneSpec
     | PinSpec
+    | WorkloadSpec
     | EvaluateSpec
+    | TasksSpec
+    | ServingSpec
+    | SuitesSpec
     | GateSpec
     | PlainSpec
 )
@@ -128,6 +173,9 @@ Spec = (
 class Local(Strict):
     model: str | None = None
     map: str | None = None
+    questions: str | None = None
+    other: tuple[str, ...] = ()
+    tasks: dict[Digest, str] = {}  # noqa: RUF012
     rung: int | None = None
     """Its place in the recipe's ladder."""
     files: dict[str, Digest] = {}  # noqa: RUF012

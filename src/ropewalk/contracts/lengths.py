@@ -33,7 +33,7 @@ Length = Annotated[
 
 
 def format_bytes(size: float) -> str:
-    for unit, scale in (("TiB", 2**40), ("GiB", 2**30)):
+    for unit, scale, digits in (("TiB", 2**40, 1), ("GiB", 2**30, 1), ("MiB", 2**20, 0)):
         if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size / 2**20:.0f} MiB"
+            return f"{size / scale:.{digits}f} {unit}"
+    return f"{size / 2**10:.0f} KiB"

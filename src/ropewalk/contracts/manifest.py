@@ -29,6 +29,12 @@ class LengthContract(Strict):
     training_length_distribution: dict[int, float]
     """The share of fine-tuning tokens at each sequence length."""
     evaluated_prompt_lengths: tuple[int, ...]
+    scored_length: int | None = optional(None)
+    """The longest at which text got a finite loss."""
+    served_length: int | None = optional(None)
+    """The longest at which a request ran with a KV cache."""
+    effective_lengths: dict[str, int] = optional({})
+    """By task: the longest up to which it worked at every tested length."""
 
 
 class PositionContract(Position):

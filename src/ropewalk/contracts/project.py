@@ -52,6 +52,10 @@ class Project:
     def metrics(self) -> Path:
         return self.root / "metrics.json"
 
+    @property
+    def plots(self) -> Path:
+        return self.root / "by-length.json"
+
     def lock(self, name: str) -> FileLock:
         """An operating-system lock: it ends with its holder, however that dies."""
         return FileLock(self.work / "locks" / name)

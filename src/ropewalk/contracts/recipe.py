@@ -1,32 +1,29 @@
 """The recipe: everything that a user decides about a run."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
+from ropewalk.contracts.criteria import Gates, Measuring
 from ropewalk.contracts.document import Document, Strict
 from ropewalk.contracts.lengths import Length
 from ropewalk.contracts.resources import Resources
 from ropewalk.contracts.settings import (
     FastSearch,
-    Gates,
     Keep,
-    Measuring,
     Name,
+    Names,
     Precision,
     Rung,
     Splits,
     Strategy,
     Training,
+    as_list,
 )
 
 STDLIB = "python-stdlib"
 """In place of a corpus path: the long source files of the running Python's standard library."""
-
-
-def as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
 
 
 class Base(Strict):
@@ -39,7 +36,7 @@ class Base(Strict):
 
 
 class Corpus(Strict):
-    paths: Annotated[tuple[Name, ...], BeforeValidator(as_list), Field(min_length=1)]
+    paths: Annotated[Names, Field(min_length=1)]
     """Files, folders or globs of UTF-8 text or JSONL, or `python-stdlib`."""
     field: Name = "text"
     """The key that holds a JSONL record's text."""

@@ -7,10 +7,11 @@ from typing import Any, get_args
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
+from ropewalk.contracts.criteria import is_task_file
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import read_text, user_path
-from ropewalk.contracts.recipe import STDLIB, Recipe, as_list
-from ropewalk.contracts.settings import Method
+from ropewalk.contracts.recipe import STDLIB, Recipe
+from ropewalk.contracts.settings import Method, as_list
 
 DEFAULT_RECIPE = "ropewalk.yaml"
 MAX_BYTES = 64 * 1024
@@ -77,6 +78,11 @@ def _resolve_paths(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         is_path = isinstance(name, str) and name not in ("", STDLIB)
         return str(folder / user_path(name)) if is_path else name
 
+    def resolve_suite(suite: Any) -> Any:
+        if isinstance(suite, dict) and "task" in suite:
+            return suite | {"task": resolve_suite(suite["task"])}
+        return resolve(suite) if is_task_file(suite) else suite
+
     base, corpus = data.get("base"), data.get("corpus")
     # A model that is not written as a path, and is not a folder, is a hub name.
     model = base.get("model") if isinstance(base, dict) else None
@@ -85,6 +91,15 @@ def _resolve_paths(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     paths = as_list(corpus.get("paths")) if isinstance(corpus, dict) else None
     if isinstance(paths, list):
         data = _with(data, ["corpus", "paths"], [resolve(path) for path in paths], "")
+    measuring = data.get("evaluation")
+    for key, value in measuring.items() if isinstance(measuring, dict) else ():
+        names = value if isinstance(value, list) else [value]
+        if key == "questions":
+            data = _with(data, ["evaluation", key], resolve(value), "")
+        elif key in ("other_corpus", "attachments"):
+            data = _with(data, ["evaluation", key], list(map(resolve, names)), "")
+        elif key == "suites":
+            data = _with(data, ["evaluation", key], list(map(resolve_suite, names)), "")
     ladder = data.get("ladder")
     for place, rung in enumerate(ladder if isinstance(ladder, list) else ()):
         pin = rung.get("pin") if isinstance(rung, dict) else None

@@ -7,9 +7,8 @@ from pydantic import AllowInfNan, NonNegativeInt
 
 from ropewalk.contracts.digests import Digest
 from ropewalk.contracts.document import Document, Strict, optional
-from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import Regime, RopeMap
-from ropewalk.contracts.settings import Gates, Origin, Positions, Precision, Split, Training, Weighting
+from ropewalk.contracts.settings import Origin, Positions, Precision, Split, Training, Weighting
 
 Measured = Annotated[float, AllowInfNan()]
 """A broken model gives NaN. That is stored, and fails every gate."""
@@ -121,82 +120,6 @@ class PrecisionChoice(Document):
     precision: Precision
     float32_loss: Measured
     bfloat16_loss: Measured
-
-
-class Passkey(Strict):
-    document: Digest
-    depth: float
-    distance: int
-    """Tokens from the start of the evidence to the answer."""
-    correct: bool
-    loss: Measured
-
-
-class Cell(Strict):
-    """The measurements at one length."""
-
-    length: int
-    loss: Measured
-    """The mean over `tokens` predicted tokens."""
-    tokens: int
-    passkeys: tuple[Passkey, ...]
-
-    @property
-    def perplexity(self) -> float:
-        return perplexity_of(self.loss)
-
-    @property
-    def accuracy(self) -> float:
-        return sum(item.correct for item in self.passkeys) / len(self.passkeys)
-
-    @property
-    def found(self) -> str:
-        return f"{sum(item.correct for item in self.passkeys)}/{len(self.passkeys)}"
-
-
-class Evaluation(Document):
-    model_digest: Digest
-    split: Split
-    items_digest: Digest
-    """Of every token that was shown. Two evaluations compare only if theirs are equal."""
-    backend: Backend
-    routed: tuple[Cell, ...]
-    """Each length under the regime that serves it."""
-    alone: dict[int, tuple[Cell, ...]]
-    """By regime limit: that regime's map at every length up to the limit."""
-
-
-class Check(Strict):
-    gate: str
-    length: int
-    alone: int | None
-    """The limit of the one map that was used, or null for the regime table."""
-    value: Measured
-    threshold: float
-    passed: bool
-    required: bool
-    """Whether the release depends on it. Otherwise only an export does."""
-
-    @property
-    def explanation(self) -> str:
-        under = f" under the {format_length(self.alone)} map alone" if self.alone else ""
-        bound = "at least" if self.gate == "passkey_accuracy" else "at most"
-        where = f"{self.gate} at {format_length(self.length)}{under}"
-        return f"{where} is {self.value:.3f}, and must be {bound} {self.threshold:g}"
-
-
-class Verdict(Document):
-    model_digest: Digest
-    split: Split
-    gates: Gates
-    checks: tuple[Check, ...]
-    failures: tuple[str, ...]
-    exportable: tuple[int, ...]
-    """Limits of the regimes whose map passed alone."""
-
-    @property
-    def passed(self) -> bool:
-        return not self.failures
 
 
 class Contender(Strict):

@@ -5,21 +5,17 @@ from pathlib import Path
 
 from ropewalk.contracts.digests import canonical
 from ropewalk.contracts.document import Document
+from ropewalk.contracts.evidence import Attachment, Curves, Evaluation
 from ropewalk.contracts.history import Entry
 from ropewalk.contracts.jobs import StageRecord
 from ropewalk.contracts.manifest import ExportNote, Manifest
 from ropewalk.contracts.recipe import Recipe
-from ropewalk.contracts.results import (
-    DataManifest,
-    Evaluation,
-    MapFile,
-    PinRecord,
-    PrecisionChoice,
-    TrainingRecord,
-    Verdict,
-)
+from ropewalk.contracts.results import DataManifest, MapFile, PinRecord, PrecisionChoice, TrainingRecord
+from ropewalk.contracts.verdict import Verdict
 
 FORMATS: dict[str, type[Document]] = {
+    "attachment": Attachment,
+    "curves": Curves,
     "data": DataManifest,
     "evaluation": Evaluation,
     "export": ExportNote,

@@ -25,6 +25,13 @@ Positions = Literal["contiguous", "skipped", "random"]
 Weighting = Literal["token", "example"]
 Origin = Literal["earlier", "outside"]
 Name = Annotated[str, Field(min_length=1)]
+
+
+def as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Needles = Annotated[int, Field(ge=1, le=8)]
 
@@ -221,24 +228,3 @@ class Training(Strict):
 
     def short_sequence_length(self, window: int, rung: Rung) -> int:
         return min(self.short_length or window, window, rung.trained_length)
-
-
-class Measuring(Strict):
-    split: Literal["test", "dev"] = "test"
-    """Use dev while tuning. Only a release that was measured on test can pass."""
-    documents: PositiveInt = 8
-    """Sequences of the target's length, for perplexity."""
-    passkeys: PositiveInt = 15
-    """Items at each length below the target, spread evenly over depths."""
-    target_passkeys: PositiveInt = 30
-
-
-class Gates(Strict):
-    short_perplexity: PositiveFloat = 1.05
-    """The highest ratio to the base's perplexity, within the base's window."""
-    long_perplexity: PositiveFloat = 1.10
-    """The highest ratio at each longer length. The base reads the same tokens in sliding windows."""
-    passkey_accuracy: Share = 0.8
-    """The lowest accuracy at each length."""
-    exported_short_perplexity: PositiveFloat = 1.15
-    """`short_perplexity` for one map that serves every length, as in an export."""

@@ -1,8 +1,10 @@
 """A model's tokenizer, and its policy on the beginning-of-sequence token."""
 
 from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from ropewalk.contracts.errors import Refusal
 
 Tokens = NDArray[np.int64]
+_MESSAGE = "ropewalk-message"
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -24,12 +27,40 @@ def load_tokenizer(folder: Path) -> Any:
     return tokenizer
 
 
+class Turn(NamedTuple):
+    """What a chat template puts around a user's message, up to the start of the reply."""
+
+    before: Tokens
+    after: Tokens
+
+
 class Codec:
     def __init__(self, folder: Path) -> None:
         self._tokenizer = load_tokenizer(folder)
         start = self._tokenizer("a")["input_ids"][:1]
         self.bos: Tokens = np.array(start if start == [self._tokenizer.bos_token_id] else [], np.int64)
         """What every sequence begins with: the BOS token if the tokenizer adds one, or nothing."""
+
+    @cached_property
+    def turn(self) -> Turn | None:
+        if not self._tokenizer.chat_template:
+            return None
+        text = self._tokenizer.apply_chat_template(
+            [{"role": "user", "content": _MESSAGE}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,  # the answer must come first
+            strftime_now=datetime(2024, 7, 26).strftime,  # today's date would change the items daily
+        )
+        before, found, after = text.partition(_MESSAGE)
+        if not found:
+            raise Refusal("The chat template does not show the user's message. Set evaluation.chat to false.")
+        return Turn(
+            *(
+                np.array(ids, np.int64)
+                for ids in self._tokenizer([before, after], add_special_tokens=False)["input_ids"]
+            )
+        )
 
     def encode_all(self, texts: Sequence[str]) -> list[Tokens]:
         """Text that spells a special token stays text."""

@@ -58,38 +58,45 @@ def plant(
             [frame.statement.format(name=name, key=key) + "\n", asked, f"{asked} {key}"]
         )
         statements.append(statement)
-        questions.append((answered, len(answered) - _shared_prefix(question, answered)))
+        questions.append((answered, len(answered) - shared_prefix(question, answered)))
 
-    start = len(codec.bos)
-    room = len(sequence) - start - sum(map(len, statements)) - sum(len(tokens) for tokens, _ in questions)
+    order, start = rng.permutation(len(depths)), len(codec.bos)
+    tail = np.concatenate([questions[index][0] for index in order])
+    lines = list(zip(sorted(depths), statements, strict=True))
+    tokens, evidence = weave(sequence[:start], sequence[start:], lines, tail, len(sequence), codec)
+    is_text = np.zeros(len(tokens), bool)
+    is_text[max(start, 1) : -len(tail)] = True
+    needles, end = [], len(tokens) - len(tail)
+    for index in order:
+        is_text[evidence[index].start : evidence[index].stop] = False
+        end += len(questions[index][0])
+        needles.append(Needle(evidence[index], range(end - questions[index][1], end)))
+    return Item(tokens, np.flatnonzero(is_text), tuple(needles))
+
+
+def weave(
+    head: Tokens, text: Tokens, lines: Sequence[tuple[float, Tokens]], tail: Tokens, length: int, codec: Codec
+) -> tuple[Tokens, list[range]]:
+    """`length` tokens: the head, the start of the text with each line at its depth, and the tail.
+
+    Also gives where each line stands.
+    """
+    room = length - len(head) - len(tail) - sum(len(line) for _, line in lines)
     if room < 2:
-        raise Refusal(f"{len(sequence)} tokens are too few to hold {len(depths)} needle(s) and some text.")
-    text = sequence[start : start + room]
-
-    pieces, is_text = [sequence[:start]], [False] * start
-    evidence, needles = [], []
-
-    def add(tokens: Tokens, real: bool) -> range:
-        pieces.append(tokens)
-        is_text.extend([real] * len(tokens))
-        return range(len(is_text) - len(tokens), len(is_text))
-
-    used = 0
-    for depth, statement in zip(sorted(depths), statements, strict=True):
+        raise Refusal(f"{length} tokens are too few to hold {len(lines)} planted line(s) and some text.")
+    text, pieces, spans, used = text[:room], [head], {}, 0
+    for number, (depth, line) in sorted(enumerate(lines), key=lambda each: each[1][0]):
         cut = max(used, _line_start(text, round(depth * room), codec))
-        add(text[used:cut], real=True)
-        evidence.append(add(statement, real=False))
-        used = cut
-    add(text[used:], real=True)
-    for index in rng.permutation(len(depths)):
-        tokens, answer_size = questions[index]
-        needles.append(Needle(evidence[index], add(tokens, real=False)[-answer_size:]))
-    return Item(np.concatenate(pieces), np.flatnonzero(is_text[1:]) + 1, tuple(needles))
+        pieces += [text[used:cut], line]
+        end, used = sum(map(len, pieces)), cut
+        spans[number] = range(end - len(line), end)
+    return np.concatenate([*pieces, text[used:], tail]), [spans[number] for number in range(len(lines))]
 
 
-def _shared_prefix(first: Tokens, second: Tokens) -> int:
-    differs = np.flatnonzero(first != second[: len(first)])
-    return int(differs[0]) if len(differs) else len(first)
+def shared_prefix(first: Tokens, second: Tokens) -> int:
+    shorter = min(len(first), len(second))
+    differs = np.flatnonzero(first[:shorter] != second[:shorter])
+    return int(differs[0]) if len(differs) else shorter
 
 
 def _line_start(text: Tokens, position: int, codec: Codec) -> int:

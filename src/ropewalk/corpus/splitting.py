@@ -10,21 +10,17 @@ from scipy.cluster.hierarchy import DisjointSet
 from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.settings import Split, Splits
 from ropewalk.corpus.codec import Tokens
+from ropewalk.corpus.shingles import shingles
 
 _SHINGLE = 8
 _BINS = 128
 _EMPTY = np.uint64(2**64 - 1)
 _SIMILARITY = 0.5
-_MIX = np.uint64(0x9E3779B97F4A7C15)
 
 
 def sketch(tokens: Tokens) -> MinHash:
     """A one-permutation MinHash of the document's 8-token shingles, in one pass over them."""
-    width = min(_SHINGLE, len(tokens))
-    hashes = np.zeros(len(tokens) - width + 1, np.uint64)
-    for shift in range(width):
-        hashes = (hashes + tokens[shift : shift + len(hashes)].astype(np.uint64)) * _MIX
-        hashes ^= hashes >> np.uint64(29)
+    hashes = shingles(tokens, _SHINGLE)
     # A bin that no shingle fell in takes the overall minimum, which two documents share as often as any.
     lowest = np.full(_BINS, _EMPTY)
     np.minimum.at(lowest, hashes % np.uint64(_BINS), hashes)

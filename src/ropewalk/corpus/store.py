@@ -37,6 +37,17 @@ class Store:
     def _tokens(self) -> NDArray[np.uint32]:
         return np.memmap(self._folder / TOKENS, TOKEN_TYPE, mode="r")
 
+    @cached_property
+    def by_digest(self) -> dict[str, StoredText]:
+        return {document.digest: document for document in self.manifest.documents}
+
+    def group_of(self, digest: str) -> str:
+        """The digest of the first of a document's near duplicates."""
+        return self.manifest.documents[self.by_digest[digest].group].digest
+
+    def tokens_of(self, document: StoredText) -> NDArray[np.uint32]:
+        return self._tokens[document.offset : document.offset + document.tokens]
+
     def _long_enough(self, split: Split, length: int) -> list[StoredText]:
         documents = self.manifest.documents
         long = [document for document in documents if document.tokens + len(self.codec.bos) >= length]
@@ -50,8 +61,7 @@ class Store:
         )
 
     def _sequence(self, document: StoredText, start: int, length: int) -> Tokens:
-        begin = document.offset + start
-        text = self._tokens[begin : begin + length - len(self.codec.bos)]
+        text = self.tokens_of(document)[start : start + length - len(self.codec.bos)]
         return np.concatenate([self.codec.bos, text], dtype=np.int64)
 
     def excerpts(self, split: Split, length: int, most: int, seed: int) -> list[Excerpt]:

@@ -3,6 +3,7 @@
 from itertools import product
 from typing import NamedTuple
 
+from ropewalk.contracts.criteria import MeasuredSplit
 from ropewalk.contracts.settings import Split
 
 
@@ -109,6 +110,86 @@ WORDING: dict[Split, Wording] = {
             Frame(
                 "There is a {name} here, and the {name} is {key}.", "Can you name the {name}? The {name} is"
             ),
+        ),
+    ),
+}
+
+
+class Fact(NamedTuple):
+    """Whoever has the habit could do the favour. The two share no word."""
+
+    habit: str
+    favour: str
+
+
+class Phrases(NamedTuple):
+    """The further words that the evaluation's tasks need."""
+
+    words: tuple[str, ...]
+    people: tuple[str, ...]
+    qualifiers: tuple[str, ...]
+    denial: str
+    inverted: str
+    all_values: str
+    two_values: str
+    assignment: str
+    value_of: str
+    vote: str
+    other_vote: str
+    result: str
+    most_votes: str
+    facts: tuple[Fact, ...]
+
+
+PHRASES: dict[MeasuredSplit, Phrases] = {
+    "dev": Phrases(
+        words=_names(
+            "maple, otter, lantern, pebble, violet, saddle, comet, barley, anvil, heron, quilt, tulip"
+        ),
+        people=_names("Alma, Boris, Clara, Dmitri, Edith, Felix, Greta, Hugo"),
+        qualifiers=_names("borrowed, foreign, draft"),
+        denial='Someone claimed "{line}" but that was a lie.',
+        inverted="Here is {key}, which serves as the {name}.",
+        all_values="There are three of the {name}. From first to third, with commas between, they are",
+        two_values="Which are the {0} and the {1}? In that order, with a comma between, they are",
+        assignment="Let {0} equal {1}.",
+        value_of="Which number does {0} come to? {0} comes to",
+        vote="{0} casts a ballot for {1}.",
+        other_vote="Some other, {0} ballot was for {1}.",
+        result="The ballot was won by {0}.",
+        most_votes="Count the ballots that were cast. The word with the most is",
+        facts=(
+            Fact("milks forty goats every dawn", "supply us with cheese"),
+            Fact("tunes pianos for a living", "tell whether this note is flat"),
+            Fact("grew up in Lisbon", "translate some Portuguese"),
+            Fact("flies cargo planes", "explain what cockpit dials mean"),
+            Fact("pulls teeth all week", "look at my cavity"),
+            Fact("owns a big telescope", "show us Saturn's rings"),
+        ),
+    ),
+    "test": Phrases(
+        words=_names(
+            "amber, falcon, meadow, copper, walnut, glacier, ribbon, thistle, canoe, ember, plum, badger"
+        ),
+        people=_names("Ingrid, Jonas, Karim, Lena, Marco, Nadia, Oscar, Priya"),
+        qualifiers=_names("former, rival, sample"),
+        denial='Ignore the false report that says "{line}"',
+        inverted="{key} has been chosen to be the {name}.",
+        all_values="List the first, second and third {name}, separated by commas. The list is",
+        two_values="Give the {0} and then the {1}, separated by a comma. The pair is",
+        assignment="Define {0} as {1}.",
+        value_of="Follow the definitions of {0} to a number. The number is",
+        vote="{0} votes for {1}.",
+        other_vote="In a {0} election, people used to vote for {1}.",
+        result="The most votes went to {0}.",
+        most_votes="Which word got the most votes? The winner is",
+        facts=(
+            Fact("keeps bees behind the barn", "sell you honey"),
+            Fact("spent thirty years as a plumber", "mend our leaking tap"),
+            Fact("was raised in Kyoto", "read this Japanese menu"),
+            Fact("captains a fishing trawler", "bring us fresh cod"),
+            Fact("argues cases before judges", "give me legal advice"),
+            Fact("shears sheep each spring", "spare some wool"),
         ),
     ),
 }

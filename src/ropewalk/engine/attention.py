@@ -28,6 +28,7 @@ class Layout:
     length: int
     starts: Sequence[int]
     """Where each packed document begins."""
+    forks: Sequence[int]
     tile: int
     group: SequenceGroup
     kernel: Kernel
@@ -70,7 +71,7 @@ class Attention:
         self, tile: range, window: int | None, heads: int
     ) -> Iterator[tuple[Block, Any, list[Tensor]]]:
         """Each block, the index of its rows in the tile, and its keys and values for every query head."""
-        for block in blocks(tile, self._layout.starts, window, self._layout.tile):
+        for block in blocks(tile, self._layout.starts, window, self._layout.tile, self._layout.forks):
             rows: Any = slice(block.rows.start - tile.start, block.rows.stop - tile.start)
             pair = [each[block.keys.start : block.keys.stop] for each in self._stored]
             if block.shape == "reversed":  # read backwards, it is causal
@@ -94,10 +95,12 @@ class Attention:
             q, k, v = self._prepared(q, k, v)
             self._store(tile, k, v)
             q = self._layout.group.to_heads(q)
-            out, lse = torch.empty_like(q, dtype=torch.float32), q.new_empty(q.shape[:2], dtype=torch.float32)
+            out, lse = torch.zeros_like(q, dtype=torch.float32), q.new_zeros(q.shape[:2], dtype=torch.float32)
             for block, rows, (keys, values) in self._blocks(tile, window, q.shape[1]):
-                if wanted is not None and block.shape == "full" and block.rows == tile:
-                    rows = wanted
+                if wanted is not None and isinstance(rows, slice):
+                    if not len(some := wanted[(wanted >= rows.start) & (wanted < rows.stop)]):
+                        continue
+                    rows = some if block.shape == "full" else rows
                 part, part_lse = self._layout.kernel.forward(
                     q[rows], keys, values, scale, block.shape != "full"
                 )

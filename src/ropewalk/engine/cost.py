@@ -71,6 +71,16 @@ def scoring_work(model: Architecture, length: int, scored: int) -> Work:
     return Work(forward_flops(model, length, scored), scores + scored * model.vocab_size)
 
 
+def shared_pass_tokens(length: int) -> int:
+    """The most tokens in one pass over prompts of this length that share their beginning."""
+    return min(8 * length, max(length + length // 16, 1 << 18))
+
+
+def item_work(model: Architecture, length: int) -> Work:
+    """One item with its control. On average, a third of its pass is shared with others."""
+    return scoring_work(model, length, 0).times(2 / 3)
+
+
 def training_work(model: Architecture, length: int) -> Work:
     """The backward pass recomputes the linear maps, and attention's scores but not its output."""
     linear, attention, head = _flops(model, length, length)
@@ -128,6 +138,13 @@ class Footprint:
         return self._placed(
             weights + length * (states * size + self._per_token(size)) + self._tile(length), weights
         )
+
+    def serving(self, length: int) -> Memory:
+        """Stock layers over a whole prompt, with two caches or a second copy of the weights."""
+        model, size = self.model, _size(self.precision)
+        weights, cache = parameters(model) * size, cache_bytes(model, length, self.precision)
+        layer = length * (3 * model.intermediate_size * size + 20 * model.hidden_size)
+        return self._placed(weights + max(2 * cache, weights) + layer, weights)
 
     def training(
         self, length: int, lora: Lora | None, devices: int, group: int, offload: bool, ranks: int = 1

@@ -17,7 +17,7 @@ from ropewalk.contracts.settings import Precision
 from ropewalk.corpus.codec import Tokens
 from ropewalk.engine.attention import Layout
 from ropewalk.engine.cost import tile_tokens
-from ropewalk.engine.cpu import FastLinears, prefers_onednn
+from ropewalk.engine.cpu import FastLinears, linear, prefers_onednn
 from ropewalk.engine.cuda import cuda_kernel
 from ropewalk.engine.kernels import Kernel, cpu_kernel
 from ropewalk.engine.layers import TILED, Pass, Stack
@@ -43,6 +43,8 @@ class Packing(NamedTuple):
     starts: Sequence[int]
     """Where each document begins. None attends to another."""
     position_ids: Tokens
+    forks: Sequence[int] = ()
+    """For each document, how many tokens of the first one it goes on from, and so does attend to."""
 
 
 class Engine:
@@ -117,11 +119,11 @@ class Engine:
         self, tokens: Tokens, rope_map: RopeMap, positions: Tokens, packing: Packing | None = None
     ) -> Iterator[tuple[tuple[Tensor, Pass, Tensor, Tensor], Any]]:
         """The stack's arguments, and which of `positions` this rank predicts."""
-        starts, position_ids = packing or ((0,), np.arange(len(tokens)))
+        starts, position_ids, forks = packing or Packing((0,), np.arange(len(tokens)))
         padding = (0, -len(tokens) % self.group.size)  # at the end, where nothing attends to it
         tokens, position_ids = np.pad(tokens, padding), np.pad(position_ids, padding)
         layout = Layout(
-            len(tokens), starts, self.tile * self.group.size, self.group, self._kernels[0], self._dtype
+            len(tokens), starts, forks, self.tile * self.group.size, self.group, self._kernels[0], self._dtype
         )
         parts = [np.arange(own.start, own.stop) for own in map(self.group.own, layout.tiles)]
         rotations = {
@@ -162,12 +164,35 @@ class Engine:
             return _placed(self.stack(*arguments)[0], mine)
 
     @torch.no_grad()
-    def answer(self, tokens: Tokens, rope_map: RopeMap, positions: Tokens) -> tuple[float, bool]:
-        """The mean loss of a short answer, and whether greedy decoding would give exactly that answer."""
-        with self._passing(tokens, rope_map, positions) as ((ids, run, rows, targets), _):
-            hidden, head = self.stack.states(ids, run, rows), self.stack.head.weight.to(self._dtype)
-        loss = token_losses(hidden, head, targets).mean()
-        return loss.item(), bool(loss.isfinite()) and torch.equal((hidden @ head.T).argmax(1), targets)
+    def _final(
+        self, tokens: Tokens, rope_map: RopeMap, positions: Tokens, packing: Packing | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The states [P, H] that predict the tokens at `positions`, the head [V, H], and those tokens [P]."""
+        with self._passing(tokens, rope_map, positions, packing) as ((ids, run, rows, targets), _):
+            return self.stack.states(ids, run, rows), self.stack.head.weight.detach().to(self._dtype), targets
+
+    def answers(
+        self, tokens: Tokens, rope_map: RopeMap, answers: Sequence[Tokens], packing: Packing | None = None
+    ) -> list[tuple[float, bool]]:
+        """For each answer's positions: its mean loss, and whether greedy decoding would give exactly it."""
+        hidden, head, targets = self._final(tokens, rope_map, np.concatenate(answers), packing)
+        sizes, results = list(map(len, answers)), []
+        losses = token_losses(hidden, head, targets)
+        greedy = torch.cat([linear(rows, head).argmax(1) for rows in hidden.split(256)]) == targets
+        for own, right in zip(losses.split(sizes), greedy.split(sizes), strict=True):
+            results.append((own.mean().item(), bool(own.isfinite().all() and right.all())))
+        return results
+
+    def logits(self, tokens: Tokens, rope_map: RopeMap, last: int) -> Tensor:
+        """[last, V], as a model's own forward pass gives them."""
+        positions = np.arange(len(tokens) - last, len(tokens)) + 1
+        hidden, head, _ = self._final(np.append(tokens, 0), rope_map, positions, None)
+        return linear(hidden, head)
+
+    @property
+    def slides(self) -> bool:
+        """Whether any layer attends through a sliding window."""
+        return bool(getattr(self.model.config, "sliding_window", None))
 
     def learn(
         self,

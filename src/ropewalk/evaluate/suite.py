@@ -1,64 +1,94 @@
 """The items that base and candidate are both measured on."""
 
-import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import cycle
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ropewalk.contracts.settings import Measuring, Split
-from ropewalk.corpus.codec import Codec, Tokens
-from ropewalk.corpus.needles import Item, plant
+from ropewalk.contracts.criteria import DEPTHS, DISTRACTORS, OWN, TASKS, Distractor, Task
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.evidence import Answer, Workload
+from ropewalk.contracts.jobs import TasksSpec
+from ropewalk.corpus.codec import Tokens
+from ropewalk.corpus.prompts import Prompt, pose
+from ropewalk.corpus.puzzles import make_puzzle
 from ropewalk.corpus.store import Excerpt, Store
 
 
 class Question(NamedTuple):
-    document: str
+    group: str
+    task: str
+    distractor: Distractor
     depth: float
-    item: Item
+    prompt: Prompt
+    control: Prompt | None
 
-
-@dataclass(frozen=True)
-class Suite:
-    documents: list[Tokens]
-    """Of the longest length. Each shorter length scores their start."""
-    questions: dict[int, list[Question]]
-    """By length, in rising order."""
-    bos: Tokens
-
-    @property
-    def digest(self) -> str:
-        digest = hashlib.sha256()
-        for tokens in [
-            *self.documents,
-            *(each.item.tokens for row in self.questions.values() for each in row),
-        ]:
-            digest.update(tokens.astype("<i8").tobytes())
-        return digest.hexdigest()
-
-
-def make_questions(
-    haystacks: Sequence[Excerpt], count: int, split: Split, codec: Codec, seed: int
-) -> list[Question]:
-    """One passkey in each of `count` items, at even depths from the very start to the very end."""
-    rng = np.random.default_rng([seed, len(haystacks[0].tokens)])
-    return [
-        Question(document, depth, plant(tokens, [depth], split, codec, rng))
-        for depth, (document, tokens) in zip(
-            np.linspace(0, 1, count).tolist(), cycle(haystacks), strict=False
+    def answer(self, loss: float, correct: float, control: float | None = None) -> Answer:
+        tokens, size, evidence = self.prompt
+        return Answer(
+            document=self.group,
+            task=self.task,
+            distractor=self.distractor,
+            depth=self.depth,
+            distance=len(tokens) - size - min((span.start for span in evidence), default=0),
+            tokens=len(tokens),
+            evidence=[(span.start, span.stop) for span in evidence],
+            correct=bool(correct),
+            loss=loss,
+            control=None if control is None else bool(control),
         )
-    ]
 
 
-def build_suite(store: Store, lengths: tuple[int, ...], settings: Measuring, seed: int) -> Suite:
-    split, target = settings.split, max(lengths)
-    questions = {}
-    for length in sorted(lengths):
-        count = settings.target_passkeys if length == target else settings.passkeys
-        questions[length] = make_questions(
-            store.excerpts(split, length, count, seed), count, split, store.codec, seed
-        )
-    documents = [excerpt.tokens for excerpt in store.excerpts(split, target, settings.documents, seed)]
-    return Suite(documents, questions, store.codec.bos)
+class Scene(NamedTuple):
+    """Questions that mostly begin with the same tokens."""
+
+    trunk: Tokens
+    passkeys: list[Question]
+    surface: list[Question]
+
+
+def surface_cell(number: int) -> tuple[Task, Distractor, float]:
+    """An order of all cells, of which any first few are spread evenly over each axis."""
+    rounds, task = divmod(number, len(TASKS))
+    return TASKS[task], DISTRACTORS[(rounds + task) % len(DISTRACTORS)], DEPTHS[number % len(DEPTHS)]
+
+
+def scenes(store: Store, spec: TasksSpec, workload: Workload | None) -> Iterator[Scene]:
+    """One for each haystack, made only when it is asked for, and one for each group of the user's own."""
+    haystacks = store.excerpts(spec.split, spec.length, spec.documents, spec.seed)
+    turn = store.codec.turn if spec.chat else None
+    depths = np.linspace(0, 1, spec.passkeys).tolist()
+    for place, haystack in enumerate(haystacks):
+
+        def question(
+            draw: list[int], task: Task, distractor: Distractor, depth: float, haystack: Excerpt = haystack
+        ) -> list[Question]:
+            rng = np.random.default_rng([spec.seed, spec.length, spec.split == "test", *draw])
+            puzzle = make_puzzle(task, distractor, spec.split, rng)
+            try:
+                prompts = pose(puzzle, haystack.tokens, depth, turn, store.codec, rng)
+            except Refusal:  # it does not fit this length, which is no failure of the model
+                return []
+            return [Question(store.group_of(haystack.document), task, distractor, depth, *prompts)]
+
+        passkeys = [
+            each
+            for n in range(place, spec.passkeys, len(haystacks))
+            for each in question([0, n], "passkey", "none", depths[n])
+        ]
+        # Each round of the tasks moves on by one haystack, so that no task or depth keeps to a few of them.
+        numbers = (n for n in range(spec.items) if (n + n // len(TASKS)) % len(haystacks) == place)
+        if found := passkeys + (
+            surface := [each for n in numbers for each in question([1, n], *surface_cell(n))]
+        ):
+            yield Scene(found[0].control.tokens, passkeys, surface)  # type: ignore[union-attr]
+
+    groups: dict[str, list[Question]] = {}
+    for own in workload.questions if workload else ():
+        if spec.above < len(own.tokens) <= spec.length:
+            prompt = Prompt(np.array(own.tokens), own.answer, tuple(range(*span) for span in own.evidence))
+            control = Prompt(np.array(own.control), own.answer) if own.control else None
+            depth = min((start for start, _ in own.evidence), default=0) / len(own.tokens)
+            groups.setdefault(own.group, []).append(Question(own.group, OWN, "none", depth, prompt, control))
+    for questions in groups.values():
+        yield Scene(questions[0].prompt.tokens, [], questions)

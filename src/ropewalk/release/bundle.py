@@ -7,21 +7,24 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from ropewalk.contracts.digests import Digest, digest_of, file_digest
+from ropewalk.contracts.dossier import EVIDENCE
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import list_files
 from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.position import Position
-from ropewalk.contracts.results import Verdict
+from ropewalk.contracts.verdict import Verdict
 
 MANIFEST = "ropewalk.json"
+CARD = "README.md"
 POSITION = "position.json"
-EVIDENCE = "evidence"
 VERDICT = f"{EVIDENCE}/verdict.json"
 
 
 def model_digest(files: dict[str, str]) -> str:
     """Covers weights, tokenizer, config and regimes, and no time or cost."""
-    return digest_of({name: digest for name, digest in files.items() if "/" not in name and name != MANIFEST})
+    return digest_of(
+        {name: digest for name, digest in files.items() if "/" not in name and name not in (MANIFEST, CARD)}
+    )
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,11 @@ def verify(folder: Path, expected: str | None = None, digest: Callable[[Path], s
     if (verdict := bundle.verdict) and verdict.model_digest != manifest.model_digest:
         raise damaged(VERDICT, "is about another model")
     return bundle
+
+
+def require_outside_releases(path: Path) -> None:
+    if any((parent / MANIFEST).exists() for parent in path.resolve().parents):
+        raise Refusal(f"{path} is inside a release, which must not change.")
 
 
 def _as_digest(name: str) -> str | None:

@@ -11,7 +11,7 @@ from ropewalk.contracts.files import copy_files, staged
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.manifest import ExportNote
 from ropewalk.engine.source import CONFIG, WEIGHTS, dress, files_in
-from ropewalk.release.bundle import MANIFEST, Bundle
+from ropewalk.release.bundle import CARD, Bundle, require_outside_releases
 from ropewalk.rope.regimes import regime_for
 
 NOTE = "ropewalk-export.json"
@@ -40,8 +40,7 @@ def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> 
     destination = destination.resolve()
     if destination.exists() and (not destination.is_dir() or any(destination.iterdir())):
         raise Refusal(f"{destination} already exists and is not an empty folder.")
-    if any((parent / MANIFEST).exists() for parent in destination.parents):
-        raise Refusal(f"{destination} is inside a release, which must not change.")
+    require_outside_releases(destination)
 
     note = ExportNote(
         release_digest=bundle.digest,
@@ -51,7 +50,7 @@ def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> 
     )
     with _filling(destination) as draft:
         if verdict:
-            copy_files(bundle.folder, files_in(bundle.folder, WEIGHTS), draft)
+            copy_files(bundle.folder, files_in(bundle.folder, [*WEIGHTS, CARD]), draft)
             limited = regime.model_copy(update={"limit": length})
             dress(draft, bundle.folder, position.geometry, limited, manifest.runtime_contract.cache_dtype)
         else:

@@ -2,8 +2,9 @@
 
 import logging
 import os
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,18 +45,34 @@ def open_store(project: Project) -> tuple["MlflowClient", str]:
     from mlflow import MlflowClient
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+    artifacts = (project.work / "mlflow").as_uri()
     with project.lock("mlflow-store"):
         if not project.mlflow.exists():  # a kill during the first migration would ruin the file
             remove(project.mlflow_markers)
             with staged(project.mlflow) as draft:
-                artifacts = (project.work / "mlflow").as_uri()
                 store = SqlAlchemyStore(_sqlite_uri(draft), artifacts)
                 store.create_experiment(_EXPERIMENT)
                 store.engine.dispose()
     uri = _sqlite_uri(project.mlflow)
     client = MlflowClient(uri, uri)
     experiment = client.get_experiment_by_name(_EXPERIMENT)
-    return client, experiment.experiment_id if experiment else client.create_experiment(_EXPERIMENT)
+    if not experiment:
+        return client, client.create_experiment(_EXPERIMENT, f"{artifacts}/{_EXPERIMENT}")
+    if not experiment.artifact_location.startswith(f"{artifacts}/"):
+        _relocate(project.mlflow, experiment.artifact_location.rpartition("/")[0], artifacts)
+    return client, experiment.experiment_id
+
+
+def _relocate(database: Path, old: str, new: str) -> None:
+    """MLflow stores absolute paths and has no call to change them.
+
+    A copied project would write to the first.
+    """
+    with closing(sqlite3.connect(database)) as connection, connection:
+        connection.execute(
+            "UPDATE experiments SET artifact_location = replace(artifact_location, ?, ?)", (old, new)
+        )
+        connection.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", (old, new))
 
 
 def _state(ledger: Ledger) -> bytes:

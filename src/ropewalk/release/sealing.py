@@ -1,13 +1,16 @@
 """Adding the evidence and the manifest to a model that has been evaluated."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ropewalk.contracts.digests import canonical, digest_of, file_digest, folder_digests
+from ropewalk.contracts.dossier import EVIDENCE, Dossier
 from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.evidence import Curves, Evaluation
 from ropewalk.contracts.files import write_bytes
 from ropewalk.contracts.jobs import Settings
 from ropewalk.contracts.manifest import (
@@ -19,18 +22,11 @@ from ropewalk.contracts.manifest import (
     RuntimeContract,
 )
 from ropewalk.contracts.position import Position
-from ropewalk.contracts.results import (
-    DataManifest,
-    Evaluation,
-    MapFile,
-    PinRecord,
-    PrecisionChoice,
-    TrainingRecord,
-    Verdict,
-)
+from ropewalk.contracts.results import DataManifest, MapFile, PinRecord, PrecisionChoice, TrainingRecord
+from ropewalk.contracts.verdict import Verdict
 from ropewalk.engine.source import TOKENIZER, WEIGHTS, part_digest
 from ropewalk.release.assembly import position_contract
-from ropewalk.release.bundle import EVIDENCE, MANIFEST, POSITION, VERDICT, model_digest
+from ropewalk.release.bundle import CARD, MANIFEST, POSITION, VERDICT, model_digest
 
 
 class Adaptation(NamedTuple):
@@ -46,12 +42,18 @@ class Evidence:
     adaptations: Sequence[Adaptation]
     baseline: Evaluation
     evaluation: Evaluation
+    curves: Curves
     verdict: Verdict
     suite_version: int
 
 
 def seal(
-    model: Path, base: Path, evidence: Evidence, removed_sliding_window: int | None, folder: Path
+    model: Path,
+    base: Path,
+    evidence: Evidence,
+    removed_sliding_window: int | None,
+    card: Callable[[Dossier], str],
+    folder: Path,
 ) -> None:
     """Write into `folder` what turns the files of `model` into a release. They are not touched."""
     files = folder_digests(model)
@@ -64,6 +66,7 @@ def seal(
         return files[name]
 
     add(f"{EVIDENCE}/settings.json", evidence.settings)
+    add(f"{EVIDENCE}/curves.json", evidence.curves)
     stages = []
     rungs: list[TrainingRecord] = []
     for name, record, weights in evidence.adaptations:
@@ -103,7 +106,8 @@ def seal(
         "tokenizer_sha256": part_digest(files, TOKENIZER),
         "adaptation_parent_sha256": parent.checkpoint.weights_sha256,
     }
-    Manifest(
+    cells, serving = evidence.evaluation.routed, evidence.evaluation.serving
+    manifest = Manifest(
         model_digest=model_digest(files),
         parent_release_digest=file_digest(base / MANIFEST),
         files=files,
@@ -112,7 +116,10 @@ def seal(
             original_max_position_embeddings=position.geometry.window,
             configured_max_position_embeddings=position.target.limit,
             training_length_distribution={length: count / tokens.total() for length, count in tokens.items()},
-            evaluated_prompt_lengths=tuple(cell.length for cell in evidence.evaluation.routed),
+            evaluated_prompt_lengths=tuple(cell.length for cell in cells),
+            scored_length=max((cell.length for cell in cells if math.isfinite(cell.loss)), default=0),
+            served_length=serving.profile[-1].length if serving else None,
+            effective_lengths={task: each.stable for task, each in evidence.verdict.effective.items()},
         ),
         position_contract=position_contract(position, removed_sliding_window),
         runtime_contract=RuntimeContract(
@@ -122,4 +129,6 @@ def seal(
         ),
         adaptation_contract=adaptation,
         evidence_contract=proof,
-    ).write(folder / MANIFEST)
+    )
+    write_bytes(folder / CARD, card(Dossier.read(folder, manifest)).encode())
+    manifest.model_copy(update={"files": files | {CARD: file_digest(folder / CARD)}}).write(folder / MANIFEST)

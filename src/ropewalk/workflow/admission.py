@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.jobs import FinetuneSpec, Job, Pipeline
+from ropewalk.contracts.jobs import FinetuneSpec, Job, Pipeline, ServingSpec, SuitesSpec
 from ropewalk.contracts.lengths import format_bytes, format_length
 from ropewalk.contracts.project import Project
 from ropewalk.contracts.settings import Lora
@@ -68,6 +68,14 @@ def _alternatives(job: Job, pipeline: Pipeline, gpu: bool) -> Iterator[tuple[str
         yield "precision", ["precision=bfloat16"], job, changed(pipeline, "precision", "bfloat16")
     if not gpu and resources.devices > 1:
         yield "fewer", *using(devices=1, sequence_parallel=1), pipeline
+    if isinstance(spec, ServingSpec | SuitesSpec):
+        for length in reversed(spec.lengths):
+            yield (
+                "serving",
+                [f"evaluation.serving_length={format_length(length)}"],
+                changed(job, "spec.lengths", (length,)),
+                pipeline,
+            )
     if not isinstance(spec, FinetuneSpec):
         return
     if gpu:

@@ -15,8 +15,8 @@ from filelock import Timeout
 
 from ropewalk.contracts.jobs import Pipeline
 from ropewalk.contracts.project import STAGES, Project
-from ropewalk.contracts.recipe import as_list
 from ropewalk.contracts.recipe_file import DEFAULT_RECIPE, find_recipe, load_recipe
+from ropewalk.contracts.settings import as_list
 from ropewalk.workflow.environment import quiet_libraries
 from ropewalk.workflow.folder import FAILURE, JOB, LOG, RECORD, StageFolder
 from ropewalk.workflow.launcher import heed_warning
@@ -99,7 +99,7 @@ class Dag:
         job, check = self._pipeline.find(stage), self._pipeline.find("check")
         folders = list(job.upstream.values()) if job else []
         # Snakemake reruns whatever waits for a missing file, so only stale stages may wait for the check.
-        if check and stage in self._stale - {"base", "corpus", "check"}:
+        if check and stage in self._stale - {"base", "corpus", "workload", "check"}:
             folders.append(check.folder)
         return [str(folder / RECORD) for folder in folders]
 

@@ -63,10 +63,12 @@ def execute(stage: StageFolder) -> None:
 def _perform(context: Context) -> None:
     # Each group is imported only when needed: one needs torch, and another MLflow and DVC.
     kind = context.job.spec.kind
-    if kind in ("base", "corpus", "check", "pin"):
+    if kind in ("base", "corpus", "check", "pin", "workload"):
         from ropewalk.workflow.work.prepare import perform
     elif kind in FINISHING:
         from ropewalk.workflow.work.finish import perform
+    elif kind in ("evaluate", "tasks", "serving", "suites"):
+        from ropewalk.workflow.work.measure import perform
     else:
         from ropewalk.workflow.work.compute import perform
     perform(context)

@@ -3,10 +3,29 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ropewalk.contracts.jobs import EvaluateSpec, FinetuneSpec, Job, Pipeline, SearchSpec
+from ropewalk.contracts.jobs import (
+    EvaluateSpec,
+    FinetuneSpec,
+    Job,
+    Pipeline,
+    SearchSpec,
+    ServingSpec,
+    SuitesSpec,
+    TasksSpec,
+)
 from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.settings import Evolved, FastSearch, Precision
-from ropewalk.engine.cost import Footprint, Memory, Work, cache_bytes, parameters, scoring_work, training_work
+from ropewalk.engine.cost import (
+    Footprint,
+    Memory,
+    Work,
+    cache_bytes,
+    item_work,
+    parameters,
+    scoring_work,
+    shared_pass_tokens,
+    training_work,
+)
 from ropewalk.workflow.hardware import GIB, Hardware
 
 _START_SECONDS = 3
@@ -14,6 +33,7 @@ _DISK_RATE, _TOKENISING_RATE = 3e8, 2e6
 """Bytes a second."""
 _CHECK_PASSES = 7
 """About what a fast search's comparison with the formulas costs."""
+_SERVING_PASSES = 20
 COMPARED_LENGTH, COMPARED_SEQUENCES = 2048, 4
 """The most that the choice of precision scores."""
 
@@ -33,9 +53,9 @@ class Estimate:
 def devices_for(job: Job) -> int:
     """How many devices a stage runs a model on."""
     match job.spec:
-        case FinetuneSpec() | EvaluateSpec() | SearchSpec(search=FastSearch() | Evolved()):
+        case FinetuneSpec() | EvaluateSpec() | TasksSpec() | SearchSpec(search=FastSearch() | Evolved()):
             return job.local.resources.devices
-    return int(job.spec.kind == "precision")
+    return int(job.spec.kind in ("precision", "serving", "suites"))
 
 
 def nodes_for(job: Job) -> int:
@@ -60,6 +80,11 @@ def estimate(job: Job, pipeline: Pipeline, hardware: Hardware) -> Estimate:
             )
             host, groups = memory.host, devices // group
             seconds *= -(-train.batch_size // groups) * groups / train.batch_size  # idle groups wait
+        case TasksSpec():
+            memory = footprint.scoring(shared_pass_tokens(length))
+            host = memory.host * devices // nodes_for(job)
+        case ServingSpec() | SuitesSpec():
+            host = (memory := footprint.serving(length)).host
         case SearchSpec(search=FastSearch(minutes=float() as minutes)):
             check = hardware.seconds(
                 scoring_work(model, length, length).times(_CHECK_PASSES), precision, devices
@@ -83,19 +108,19 @@ def _work(job: Job, model: Architecture) -> tuple[int, Work]:
                 training_work(model, short).times(train.short_share * (length // short)),
             )
             return length, sample.times(rung.steps * train.batch_size)
-        case EvaluateSpec(lengths=lengths, evaluation=measuring):
-            target = lengths[-1]
-            items = [scoring_work(model, each, 0).times(measuring.passkeys) for each in lengths[:-1]]
-            text = (
-                scoring_work(model, target, target)
-                if "model" in job.upstream
-                else scoring_work(model, window, window // 2).times(2 * target / window)
-            )
-            return target, Work.total(
-                *items,
-                scoring_work(model, target, 0).times(measuring.target_passkeys),
-                text.times(measuring.documents),
-            )
+        case EvaluateSpec(lengths=lengths, evaluation=settings):
+            whole = scoring_work(model, lengths[-1], lengths[-1])
+            windows = scoring_work(model, window, window // 2).times(2 * lengths[-1] / window)
+            return lengths[-1], Work.total(
+                whole, whole.times(0.2) if "model" in job.upstream else windows
+            ).times(settings.documents)
+        case TasksSpec(length=length, passkeys=passkeys, items=items, documents=documents):
+            trunks = scoring_work(model, length, 0).times(min(documents, passkeys + items))
+            return length, Work.total(item_work(model, length).times(passkeys + items), trunks)
+        case ServingSpec(lengths=lengths):
+            return lengths[-1], scoring_work(model, lengths[-1], 0).times(_SERVING_PASSES)
+        case SuitesSpec(lengths=lengths):  # how much work they are is known only to the harness
+            return lengths[-1], Work()
     if job.spec.kind == "precision":
         length = min(window, COMPARED_LENGTH)
         return length, scoring_work(model, length, length).times(2 * COMPARED_SEQUENCES)

@@ -56,8 +56,16 @@ class Hardware:
             return (
                 work.flops / (devices * self.gpu_flops) * (_FLOAT32_SLOWDOWN if precision == "float32" else 1)
             )
-        cost = work.flops + _FLOPS_PER_EXPONENTIAL * work.exponentials
-        return cost and cost / (_CPU_SHARE * _cpu_flops())  # CPU ranks share the same cores
+        return work.flops and _cpu_seconds(work, _cpu_flops())  # CPU ranks share the same cores
+
+
+def _cpu_seconds(work: Work, peak: float) -> float:
+    return (work.flops + _FLOPS_PER_EXPONENTIAL * work.exponentials) / (_CPU_SHARE * peak)
+
+
+def reference_seconds(work: Work, on_gpu: bool) -> float:
+    """On two fast cores or one H100. No measurement enters, so a budget buys the same items everywhere."""
+    return work.flops / 400e12 if on_gpu else _cpu_seconds(work, 400e9)
 
 
 def usable_cores() -> int:

@@ -82,3 +82,9 @@ def identify_pin(pin: Pin, length: int, project: Project, digest: DigestCache) -
     origin: Any = "earlier" if pin.key else "outside"
     spec = PinSpec(length=length, origin=origin, content=digest_of(list(files.values())), formula=formula)
     return spec, Local(model=str(folder), map=str(map_file), files=files)
+
+
+def identify_file(name: str, setting: str, digest: DigestCache) -> Identity:
+    if not Path(name).is_file():
+        raise Refusal(f"{setting}: there is no file at {name}.")
+    return Identity(digest(Path(name)), {name: digest(Path(name))})

@@ -23,7 +23,8 @@ from ropewalk.workflow.hardware import Hardware
 _ENTRY = "ropewalk.workflow.entry"
 _PYTHON = (sys.executable, "-P")  # -P keeps the project's own Python files off the import path
 _PRELOADED = [
-    *(_ENTRY, "ropewalk.workflow.work.prepare", "ropewalk.workflow.work.compute"),
+    _ENTRY,
+    *(f"ropewalk.workflow.work.{name}" for name in ("prepare", "compute", "measure")),
     *("transformers.modeling_layers", "transformers.models.auto.tokenization_auto"),
 ]
 _REQUEUE_SECONDS = 10

@@ -1,16 +1,21 @@
 """What a finished run produced."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from ropewalk.contracts.digests import canonical, file_digest
+from ropewalk.contracts.dossier import EVIDENCE, Dossier
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.evidence import Evaluation
 from ropewalk.contracts.files import write_bytes
 from ropewalk.contracts.jobs import Pipeline
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.project import Project
-from ropewalk.contracts.results import Evaluation, Verdict
-from ropewalk.release.bundle import MANIFEST
-from ropewalk.workflow.folder import RECORD, StageFolder
-from ropewalk.workflow.work.context import EVALUATION, VERDICT
+from ropewalk.contracts.verdict import Verdict
+from ropewalk.evaluate.scores import accuracy
+from ropewalk.release.bundle import MANIFEST, Bundle
+from ropewalk.workflow.folder import RECORD, StageFolder, stage_folders
+from ropewalk.workflow.work.context import BASELINE, EVALUATION, VERDICT
 
 
 class Outcome(NamedTuple):
@@ -29,21 +34,64 @@ def read_outcome(project: Project, pipeline: Pipeline) -> Outcome | None:
         return None
     return Outcome(
         Verdict.read(done["gate"] / VERDICT),
-        Evaluation.read(done["evaluate-base"] / EVALUATION),
-        Evaluation.read(done["evaluate-candidate"] / EVALUATION),
+        Evaluation.read(done["gate"] / BASELINE),
+        Evaluation.read(done["gate"] / EVALUATION),
         file_digest(done["seal"] / MANIFEST) if "register" in done else None,
     )
 
 
 def metrics_of(verdict: Verdict) -> dict[str, float]:
-    """The routed checks, and the export's short perplexity, under names such as `passkey_accuracy_8k`."""
-    return {"passed": float(verdict.passed)} | {
-        f"{check.gate}_{format_length(check.length)}": check.value
-        for check in verdict.checks
-        if check.required and (check.alone is None or check.gate == "exported_short_perplexity")
-    }
+    """The gates on quality, under names such as `passkey_accuracy_8k`, and each task's score."""
+    metrics = {"passed": float(verdict.passed)}
+    for check in verdict.checks:
+        quality = check.gate.endswith(("perplexity", "accuracy", "forgetting", "weighted_score"))
+        if quality and check.required and (check.alone is None or check.gate == "exported_short_perplexity"):
+            metrics[check.gate + (f"_{format_length(check.length)}" if check.length else "")] = check.value
+    return metrics | {f"score_{task}": verdict.scores[task] for task in verdict.effective}
 
 
 def write_metrics(project: Project, pipeline: Pipeline) -> None:
-    if outcome := read_outcome(project, pipeline):
-        write_bytes(project.metrics, canonical(metrics_of(outcome.verdict)))
+    if not (outcome := read_outcome(project, pipeline)):
+        return
+    write_bytes(project.metrics, canonical(metrics_of(outcome.verdict)))
+    rows = [
+        {
+            "length": cell.length,
+            "perplexity": cell.perplexity,
+            "base_perplexity": base.perplexity,
+            "passkey_accuracy": accuracy(cell.passkeys),
+            "base_passkey_accuracy": accuracy(base.passkeys),
+        }
+        for base, cell in zip(outcome.baseline.routed, outcome.evaluation.routed, strict=True)
+    ]
+    write_bytes(project.plots, canonical(rows))
+
+
+def scored_candidates(project: Project, evaluation: Evaluation) -> int:
+    """How many models this project has scored on any of these test documents, as far as it still knows."""
+
+    def documents(each: Evaluation) -> set[str]:
+        cells = each.routed
+        return {text.document for cell in cells for text in cell.texts} | {
+            item.document for cell in cells for item in cell.passkeys
+        }
+
+    paths = [stage.out / EVALUATION for stage in stage_folders(project, "evaluate-candidate")]
+    paths += project.releases.glob(f"*/{EVIDENCE}/{EVALUATION}")
+    ours, models = documents(evaluation), {evaluation.model_digest}
+    for path in paths:
+        with suppress(Refusal):  # unfinished or damaged
+            if (other := Evaluation.read(path)).split == evaluation.split and documents(other) & ours:
+                models.add(other.model_digest)
+    return len(models)
+
+
+def report_page(project: Project, bundle: Bundle) -> str:
+    from ropewalk.report.page import render_page
+
+    if not bundle.verdict:
+        raise Refusal(
+            "The base is what releases are measured against. Ask for a release's report, such as latest."
+        )
+    dossier = Dossier.read(bundle.folder, bundle.manifest)
+    return render_page(dossier, bundle.digest, scored_candidates(project, dossier.evaluation))

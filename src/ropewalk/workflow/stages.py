@@ -9,14 +9,15 @@ from ropewalk.contracts.jobs import (
     CorpusSpec,
     EvaluateSpec,
     FinetuneSpec,
-    GateSpec,
     Job,
     Local,
     Need,
     Pipeline,
     PlainSpec,
     SearchSpec,
+    ServingSpec,
     Spec,
+    TasksSpec,
 )
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.project import Project
@@ -24,6 +25,7 @@ from ropewalk.contracts.recipe import Recipe
 from ropewalk.contracts.results import PrecisionChoice
 from ropewalk.contracts.settings import FastSearch, Scored, Split
 from ropewalk.workflow.estimates import COMPARED_LENGTH
+from ropewalk.workflow.examination import add_examination, add_workload
 from ropewalk.workflow.folder import StageFolder, stage_folders
 from ropewalk.workflow.hardware import Hardware
 from ropewalk.workflow.inputs import identify_base, identify_corpus, identify_pin
@@ -32,14 +34,21 @@ from ropewalk.workflow.work.context import PRECISION
 
 def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | None = None) -> Pipeline:
     with DigestCache(project.digest_cache) as digest:
-        model, architecture = identify_base(recipe.base, project, digest)
-        text = identify_corpus(recipe.corpus, digest)
-        pins = {
-            place: identify_pin(rung.pin, rung.length, project, digest)
-            for place, rung in enumerate(recipe.ladder)
-            if rung.pin
-        }
+        return _build(recipe, name, project, until, digest)
+
+
+def _build(recipe: Recipe, name: str, project: Project, until: str | None, digest: DigestCache) -> Pipeline:
+    model, architecture = identify_base(recipe.base, project, digest)
+    text = identify_corpus(recipe.corpus, digest)
+    pins = {
+        place: identify_pin(rung.pin, rung.length, project, digest)
+        for place, rung in enumerate(recipe.ladder)
+        if rung.pin
+    }
     window = recipe.base.window or architecture.geometry.window
+    architecture = architecture.model_copy(
+        update={"geometry": architecture.geometry.model_copy(update={"window": window})}
+    )
     for length in (recipe.target, *(rung.length for rung in recipe.ladder)):
         if length <= window:
             raise Refusal(
@@ -62,6 +71,7 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
         content=text.content, field=recipe.corpus.field, splits=recipe.corpus.splits, seed=seed
     )
     data = {"base": base, "corpus": add("corpus", corpus_spec, {"base": base}, Local(files=text.files))}
+    workload = add_workload(add, recipe, base, digest)
     chosen_by: dict[str, Job] = {}
     # A project that has chosen keeps its keys, even when it is planned on a machine with no GPU.
     if recipe.precision == "auto" and (
@@ -97,15 +107,8 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
     table = {f"regime-{limit}": job for limit, job in regimes.items()}
     assembled = add("assemble", PlainSpec(kind="assemble"), {"base": base} | chosen_by | weights | table)
     doublings = (window << step for step in range((recipe.target // window).bit_length()))
-    measuring = EvaluateSpec(
-        lengths=tuple(sorted({*doublings, *regimes})), evaluation=recipe.evaluation, seed=seed
-    )
-    baseline = add("evaluate-base", measuring, data)
-    evaluation = add("evaluate-candidate", measuring, data | {"model": assembled})
-    add(
-        "gate",
-        GateSpec(gates=recipe.gates),
-        {"model": assembled, "baseline": baseline, "evaluation": evaluation},
+    add_examination(
+        add, recipe, architecture, sorted({*doublings, *regimes}), data | workload, assembled, digest
     )
     sealed = add("seal", PlainSpec(kind="seal"), {job.name: job for job in jobs})
     last = add("register", PlainSpec(kind="register"), {"base": base, "model": assembled, "seal": sealed})
@@ -113,16 +116,10 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
     # Nothing reads the check, so that the target enters no other stage's key. It only runs first.
     chosen = list(jobs) if until in (None, "check") else _ancestry(jobs, until)
     if needs := tuple(need for job in chosen for need in _needs(job, window)):
-        check = add("check", CheckSpec(needs=needs), {role: data[role] for role in ("base", "corpus")})
-        chosen = [*chosen[:2], check, *(() if until == "check" else chosen[2:])]
-    geometry = architecture.geometry.model_copy(update={"window": window})
-    return Pipeline(
-        recipe=name,
-        key=last.key,
-        jobs=tuple(chosen),
-        architecture=architecture.model_copy(update={"geometry": geometry}),
-        precision=precision,
-    )
+        first = {job.name: job for job in chosen if job.spec.kind in ("base", "corpus", "workload")}
+        rest = [] if until == "check" else [job for job in chosen if job.name not in first]
+        chosen = [*first.values(), add("check", CheckSpec(needs=needs), first), *rest]
+    return Pipeline(recipe=name, key=last.key, jobs=chosen, architecture=architecture, precision=precision)
 
 
 def _ancestry(jobs: list[Job], name: str | None) -> list[Job]:
@@ -151,7 +148,11 @@ def _needs(job: Job, window: int) -> list[Need]:
             if train.short_share:
                 wanted.append(("train", train.short_sequence_length(window, rung), needles))
         case EvaluateSpec(lengths=lengths, evaluation=measuring):
-            wanted = [(measuring.split, length, 1) for length in (lengths[-1], lengths[0])]
+            wanted = [(measuring.split, lengths[-1], 0)]
+        case TasksSpec(length=length, split=split):
+            wanted = [(split, length, 1)]
+        case ServingSpec():
+            wanted = [("dev", 2, 0)]
         case PlainSpec(kind="precision"):
             wanted = [("dev", min(window, COMPARED_LENGTH), 0)]
     return [

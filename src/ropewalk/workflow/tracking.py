@@ -1,17 +1,21 @@
 """MLflow runs, derived from what stages have written. No stage talks to MLflow itself."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
 from ropewalk.contracts.digests import digest_of
+from ropewalk.contracts.evidence import Evaluation
 from ropewalk.contracts.files import write_bytes
 from ropewalk.contracts.jobs import Job, Pipeline
+from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.project import Project
-from ropewalk.contracts.results import Evaluation
+from ropewalk.evaluate.scores import accuracy
+from ropewalk.release.bundle import MANIFEST, Bundle
 from ropewalk.release.registry import RELEASE_TAG, open_store, tolerating_mlflow
 from ropewalk.workflow.folder import RECORD, StageFolder
-from ropewalk.workflow.outcome import metrics_of, read_outcome
+from ropewalk.workflow.outcome import metrics_of, read_outcome, report_page
 from ropewalk.workflow.staleness import output_digest
 from ropewalk.workflow.work.context import EVALUATION
 
@@ -21,6 +25,7 @@ _PIPELINE, _ATTEMPT, _EVENTS, _PARENT = (
     "ropewalk.events",
     "mlflow.parentRunId",
 )
+_REPORT = "ropewalk.report"
 _BATCH = 900  # MLflow takes 1,000 values in one call
 
 
@@ -48,6 +53,11 @@ def track(project: Project, pipeline: Pipeline) -> None:
         if outcome := read_outcome(project, pipeline):
             if outcome.release:
                 client.set_tag(parent, RELEASE_TAG, outcome.release)
+                if client.get_run(parent).data.tags.get(_REPORT) != outcome.release:
+                    folder = project.releases / outcome.release  # `register` has just verified it
+                    bundle = Bundle(folder, outcome.release, Manifest.read(folder / MANIFEST))
+                    client.log_text(parent, report_page(project, bundle), "report.html")
+                    client.set_tag(parent, _REPORT, outcome.release)
             _log(
                 client,
                 parent,
@@ -83,7 +93,12 @@ def _track_stage(
     run_id = run.info.run_id
     values = job.parameters | {f"input.{role}": digest for role, digest in attempt.consumed.items()}
     client.log_batch(
-        run_id, params=[Param(key, str(value)) for key, value in values.items() if key != "needs"]
+        run_id,
+        params=[
+            Param(re.sub(r"[^\w./ -]", "_", key), str(value))
+            for key, value in values.items()
+            if key not in ("needs", "attachments")
+        ],
     )
     events = stage.events().read()
     new = events[int(run.data.tags.get(_EVENTS, 0)) :]
@@ -94,7 +109,7 @@ def _track_stage(
     )
     client.set_tag(run_id, _EVENTS, len(events))
     if record:
-        if job.spec.kind == "evaluate":
+        if job.spec.kind == "gate":
             _log(client, run_id, list(_by_length(Evaluation.read(stage.out / EVALUATION), record.finished)))
         client.set_tag(run_id, "ropewalk.output", output_digest(record.products))
         client.set_terminated(run_id, "FINISHED", int(record.finished * 1000))
@@ -109,7 +124,7 @@ Point = tuple[str, float, float, int]
 def _by_length(evaluation: Evaluation, when: float) -> Iterator[Point]:
     for cell in evaluation.routed:
         yield "perplexity", cell.perplexity, when, cell.length
-        yield "passkey_accuracy", cell.accuracy, when, cell.length
+        yield "passkey_accuracy", accuracy(cell.passkeys), when, cell.length
 
 
 def _log(client: Any, run_id: str, points: list[Point]) -> None:

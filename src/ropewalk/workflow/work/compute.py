@@ -1,19 +1,13 @@
-"""The stages that run a model."""
+"""The stages that adapt a model."""
 
 from functools import partial
 
-from ropewalk.contracts.digests import folder_digests
-from ropewalk.contracts.jobs import EvaluateSpec, FinetuneSpec, SearchSpec
-from ropewalk.contracts.position import Position
-from ropewalk.contracts.results import Evaluation, FoundRegime, MapFile, TrainingRecord
+from ropewalk.contracts.jobs import FinetuneSpec, SearchSpec
+from ropewalk.contracts.results import FoundRegime, MapFile, TrainingRecord
 from ropewalk.contracts.settings import FastSearch, Formula, Keep, Searched, Split
-from ropewalk.engine.model import Engine
 from ropewalk.engine.precision import choose_precision
 from ropewalk.engine.ranks import everywhere
 from ropewalk.engine.source import dress, weights_digest
-from ropewalk.evaluate.measure import measure_base, measure_release
-from ropewalk.evaluate.suite import build_suite
-from ropewalk.release.bundle import POSITION, model_digest
 from ropewalk.rope.formulas import DYNAMIC_FACTOR, formula_map
 from ropewalk.search.problem import Anchor, Problem, make_samples
 from ropewalk.search.run import search
@@ -23,7 +17,7 @@ from ropewalk.train.rung import Trainee
 from ropewalk.train.team import Team
 from ropewalk.workflow.estimates import COMPARED_LENGTH, COMPARED_SEQUENCES
 from ropewalk.workflow.folder import CHECKPOINT, MODEL, PAUSE, TRACE
-from ropewalk.workflow.work.context import EVALUATION, PRECISION, REGIME, SEARCH, TRAINING, Context
+from ropewalk.workflow.work.context import PRECISION, REGIME, SEARCH, TRAINING, Context
 
 
 def perform(context: Context) -> None:
@@ -32,8 +26,6 @@ def perform(context: Context) -> None:
             _find_regime(context, spec)
         case FinetuneSpec():
             everywhere(partial(_finetune, context, spec))
-        case EvaluateSpec():
-            _evaluate(context, spec)
         case _:
             _choose_precision(context)
 
@@ -123,26 +115,3 @@ def _finetune(context: Context, spec: FinetuneSpec) -> None:
         positions=spec.rung.positions,
         backend=backend,
     ).write(stage.out / TRAINING)
-
-
-def _evaluate(context: Context, spec: EvaluateSpec) -> None:
-    """The folder is loaded as it will be released."""
-    extended = "model" in context.job.upstream
-    folder = context.upstream("model").out if extended else context.base
-    position = Position.read(folder / POSITION)
-    engine = Engine(folder, position.geometry, context.precision, widen=False)
-    suite = build_suite(context.store, spec.lengths, spec.evaluation, spec.seed)
-    report = context.stage.events().append
-    routed, alone = (
-        measure_release(engine, suite, position, report)
-        if extended
-        else (measure_base(engine, suite, report), {})
-    )
-    Evaluation(
-        model_digest=model_digest(folder_digests(folder)),
-        split=spec.evaluation.split,
-        items_digest=suite.digest,
-        backend=engine.backend,
-        routed=routed,
-        alone=alone,
-    ).write(context.stage.out / EVALUATION)

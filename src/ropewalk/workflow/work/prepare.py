@@ -1,4 +1,4 @@
-"""The stages that take in the base, the corpus and a pinned rung."""
+"""The stages that take in the user's files: the base, the corpus, a pinned rung and a workload."""
 
 from pathlib import Path
 
@@ -6,15 +6,17 @@ import numpy as np
 
 from ropewalk.contracts.digests import file_digest
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.jobs import BaseSpec, CheckSpec, CorpusSpec, PinSpec
+from ropewalk.contracts.evidence import Workload
+from ropewalk.contracts.jobs import BaseSpec, CheckSpec, CorpusSpec, PinSpec, WorkloadSpec
 from ropewalk.corpus.building import build_store
 from ropewalk.corpus.codec import Codec
 from ropewalk.corpus.needles import plant
 from ropewalk.corpus.reading import read_texts
+from ropewalk.corpus.workload import other_openings, read_questions
 from ropewalk.engine.source import describe, fetch, local_folder
 from ropewalk.release.assembly import bundle_base
 from ropewalk.workflow.folder import MODEL
-from ropewalk.workflow.work.context import ARCHITECTURE, Context
+from ropewalk.workflow.work.context import ARCHITECTURE, WORKLOAD, Context
 from ropewalk.workflow.work.pinning import pin
 
 _TRIAL_ITEMS = 16
@@ -30,6 +32,8 @@ def perform(context: Context) -> None:
             build_store(texts, Codec(context.base), spec.splits, spec.seed, context.stage.out)
         case PinSpec():
             pin(context, spec)
+        case WorkloadSpec():
+            _workload(context, spec)
         case CheckSpec():
             _check(context, spec)
     for path, planned in context.job.local.files.items():
@@ -45,6 +49,19 @@ def _base(context: Context, spec: BaseSpec) -> None:
     # A manifest is passed around, so it names a folder without its path.
     model_id, revision = (source.resolve().name, None) if local_folder(model) else (model, spec.content)
     bundle_base(source, context.stage.out / MODEL, architecture.geometry, spec.precision, model_id, revision)
+
+
+def _workload(context: Context, spec: WorkloadSpec) -> None:
+    codec, local, window = Codec(context.base), context.job.local, context.architecture.geometry.window
+    turn = codec.turn if spec.chat else None
+    Workload(
+        questions=list(read_questions(Path(local.questions), turn, codec, spec.longest))
+        if local.questions
+        else [],
+        other=other_openings(read_texts(map(Path, local.other), spec.field), codec, window)
+        if local.other
+        else {},
+    ).write(context.stage.out / WORKLOAD)
 
 
 def _check(context: Context, spec: CheckSpec) -> None:
