@@ -45,7 +45,7 @@ def test_blocks_cover_each_visible_key_once(length, cuts, window, tile):
 def compare(engine, model, length, packing=None, window=None):
     """Losses of all tokens and of a few, and every gradient, against one masked pass of `model`."""
     ids, identity = tiny.ids(length), engine.geometry.identity
-    starts, position_ids = packing or Packing([0], np.arange(length))
+    starts, position_ids, _ = packing or Packing([0], np.arange(length))
     logits = model(
         ids,
         attention_mask=visible(length, starts, window)[None, None],
@@ -98,9 +98,9 @@ def test_changing_one_packed_document_leaves_the_next_as_it_was(llama):
 
 
 def test_a_large_offset_in_all_keys_does_not_spoil_the_gradient(tmp_path):
-    model = tiny.stock(tiny.save_model(tmp_path, "gpt_neox"))
+    model = tiny.stock(tiny.save_model(tmp_path, "gpt_neox", num_attention_heads=1))
     for layer in model.gpt_neox.layers:
-        layer.attention.query_key_value.bias.data.view(2, 3, 16)[:, :2, 8:] += torch.tensor([[60.0], [600.0]])
+        layer.attention.query_key_value.bias.data.view(1, 3, 32)[:, :2, 8:] += torch.tensor([[60.0], [600.0]])
     model.save_pretrained(tmp_path)
     engine, ids = tiny.engine_of(tmp_path, training=True), tiny.ids(200)
     engine.tile = 64

@@ -4,6 +4,7 @@ import pytest
 import transformers
 
 from ropewalk import Refusal
+from ropewalk.contracts.criteria import Gates
 from ropewalk.contracts.project import Project
 from ropewalk.engine.cost import parameters
 from ropewalk.workflow.admission import misfit
@@ -66,10 +67,10 @@ def test_longrope2_searches_once(tmp_path):
 
 def test_the_quickstart_keeps_the_default_gates(tmp_path):
     jobs = planned("quickstart", tmp_path)
-    assert list(dict(jobs["gate"].spec.gates).values()) == [1.05, 1.10, 0.8, 1.15]
+    assert jobs["gate"].spec.gates == Gates() and list(dict(Gates()).values())[:4] == [1.05, 1.10, 0.8, 1.15]
     measuring = jobs["evaluate-candidate"].spec
     assert (measuring.lengths, measuring.evaluation.split) == ((2 * K, 4 * K, 8 * K), "test")
-    assert measuring.evaluation.target_passkeys >= 2 * measuring.evaluation.passkeys >= 20
+    assert [jobs[f"tasks-candidate-{length}k"].spec.passkeys for length in (2, 4, 8)] == [15, 15, 30]
 
 
 def test_until_keeps_only_what_a_stage_needs(tmp_path):

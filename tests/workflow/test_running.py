@@ -52,9 +52,11 @@ def test_plain_snakemake_and_dvc_drive_the_same_dag(project):
         tiny.RECIPE.replace("accuracy: 0", "accuracy: 0, long_perplexity: 3")
     )
     tiny.tool("dvc", "init", "--no-scm", cwd=project)
-    assert "Running 3 of 15 stages" in tiny.tool("dvc", "repro", cwd=project)
+    assert "Running 3 of 22 stages" in tiny.tool("dvc", "repro", cwd=project)
     assert "Every stage is up to date" in tiny.tool("dvc", "repro", cwd=project)
     assert "long_perplexity_1k" in tiny.tool("dvc", "metrics", "show", cwd=project)
+    plots = json.loads(tiny.tool("dvc", "plots", "show", "--json", cwd=project))["data"]
+    assert all(len(plots[name][0]["content"]["data"]["values"]) == 6 for name in ("perplexity", "passkeys"))
     assert len(tiny.cli_json(project, "status")["releases"]) == 4
 
 
@@ -75,7 +77,8 @@ def test_a_killed_rung_resumes_with_no_unlocking(project, how):
         assert driver.poll() is None
         time.sleep(0.02)
     family = psutil.Process(driver.pid).children(recursive=True)
-    family[-1].suspend()
+    for process in family:
+        process.suspend()
     assert list(tiny.cli_json(project, "status")["running"]) == ["finetune-384"]
     for process in [driver, *family] if how == signal.SIGKILL else [driver]:
         process.send_signal(how)
@@ -100,7 +103,14 @@ def test_too_short_a_corpus_stops_the_run_before_any_training(project):
 
 def test_a_recipe_with_no_ladder_and_formulas_in_place_of_searches(project):
     changes = ("ladder=[]", "search.target=dynamic-ntk", "search.recovery=none", "gates.long_perplexity=9")
-    tiny.cli(project, "run", *(f"--set={each}" for each in (*changes, "gates.exported_short_perplexity=9")))
+    tiny.cli(
+        project,
+        "run",
+        *(
+            f"--set={each}"
+            for each in (*changes, "gates.exported_short_perplexity=9", "gates.boundary_perplexity=9")
+        ),
+    )
     release = open_release(Project(project), "latest")
     assert release.manifest.checkpoint.weights_sha256 == release.manifest.checkpoint.adaptation_parent_sha256
 
@@ -141,7 +151,7 @@ def test_a_deleted_mlflow_store_is_rebuilt(project):
     (project / "mlflow.db").unlink()
     tiny.cli(project, "run")
     client, experiment = open_store(Project(project))
-    assert len(client.search_runs([experiment])) == 16
+    assert len(client.search_runs([experiment])) == 23
     assert client.get_model_version("ropewalk", "2").run_id
 
 

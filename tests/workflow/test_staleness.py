@@ -13,7 +13,8 @@ from ropewalk.workflow.dag import plan_recipe
 from ropewalk.workflow.staleness import assess
 
 RELEASING = {"gate", "seal", "register"}
-AFTER_TRAINING = {"search-target", "recovery-256", "assemble", "evaluate-candidate", *RELEASING}
+MEASURING = {"evaluate-candidate", "serving", *(f"tasks-candidate-{length}" for length in (256, 512, "1k"))}
+AFTER_TRAINING = {"search-target", "recovery-256", "assemble", *MEASURING, *RELEASING}
 
 
 def stale(folder, *overrides):
@@ -56,7 +57,8 @@ def test_how_and_where_the_work_is_done_changes_no_key(project):
         ("gates.long_perplexity=1.2", RELEASING, "gate", "gates.long_perplexity changed from 1.1 to 1.2"),
         (
             "target=2k",
-            AFTER_TRAINING - {"recovery-256"} | {"check", "evaluate-base"},
+            AFTER_TRAINING - {"recovery-256"}
+            | {"check", "evaluate-base", "tasks-base-1k", "tasks-base-2k", "tasks-candidate-2k"},
             "search-target",
             "length changed from 1024 to 2048",
         ),
@@ -109,6 +111,8 @@ def test_replaced_weights_are_kept_and_rerun_what_depends_on_them(project):
         "finetune-512"
     ]
     assert not stale(project)
+    tiny.cli(project, "report", "latest", "--out", project / "page.html")
+    assert "2 candidates have been scored" in (project / "page.html").read_text()
 
 
 def test_an_edited_result_is_never_trusted(project):

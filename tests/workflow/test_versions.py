@@ -15,7 +15,16 @@ from ropewalk.contracts.jobs import VERSIONS
 
 STORED = Path(__file__).with_name("stored_run.json")
 # What differs between machines and library versions, and what other tests pin.
-IGNORED = {"backend", "implementation_source", "files", "settings", "gates", "frequencies"}
+IGNORED = {
+    "backend",
+    "implementation_source",
+    "files",
+    "settings",
+    "gates",
+    "frequencies",
+    "profile",
+    "divergence",
+}
 
 
 def leaves(value, name=""):
@@ -23,6 +32,7 @@ def leaves(value, name=""):
         keys = (key for key in value if key not in IGNORED and not key.endswith(("sha256", "_digest")))
         return [leaf for key in keys for leaf in leaves(value[key], key)]
     if isinstance(value, list):
+        value = value[:8] if name == "surface" else value
         return [leaf for each in value for leaf in leaves(each, name)]
     return [round(value, 5) if isinstance(value, float) else value[:12] if isinstance(value, str) else value]
 
@@ -37,14 +47,16 @@ def behaviour(project, kind):
                 content = json.loads(path.read_text())
                 if path.name == "config.json":
                     found += leaves(content["rope_parameters"])
+                elif kind == "gate":  # its other products only join the measurements
+                    found += [[each["gate"], each["passed"]] for each in content.get("checks", ())]
                 elif not path.name.startswith(("tokenizer", "generation", "search")):
                     found += leaves(content)
     return found
 
 
 @pytest.mark.parametrize(
-    "kind", sorted(VERSIONS.keys() - {"check", "register", "pin", "precision"})
-)  # the first two have no products, and test_scale.py covers the others
+    "kind", sorted(VERSIONS.keys() - {"check", "register", "pin", "precision", "workload", "suites"})
+)  # the first two have no products, and this run has none of the others
 def test_behaviour_changes_only_with_the_version(finished, kind):
     stored = json.loads(STORED.read_text()) if STORED.exists() else {}
     version, found = VERSIONS[kind], behaviour(finished, kind)

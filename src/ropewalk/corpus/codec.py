@@ -1,7 +1,6 @@
 """A model's tokenizer, and its policy on the beginning-of-sequence token."""
 
 from collections.abc import Sequence
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,8 @@ from ropewalk.contracts.errors import Refusal
 
 Tokens = NDArray[np.int64]
 _MESSAGE = "ropewalk-message"
+_FIXED_DATE = "{% macro strftime_now(format) %}26 Jul 2024{% endmacro %}{{ '' }}"
+"""Some templates print today's date, which would change the items from day to day."""
 
 
 def load_tokenizer(folder: Path) -> Any:
@@ -50,7 +51,7 @@ class Codec:
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,  # the answer must come first
-            strftime_now=datetime(2024, 7, 26).strftime,  # today's date would change the items daily
+            chat_template=_FIXED_DATE + self._tokenizer.get_chat_template(),
         )
         before, found, after = text.partition(_MESSAGE)
         if not found:

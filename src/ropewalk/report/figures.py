@@ -1,6 +1,7 @@
 """The report's charts, each as SVG text."""
 
 import io
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -76,7 +77,7 @@ class Charts:
             if x == "length":
                 axes.set_xscale("log", base=2)
             ends = sorted(losses[0])
-            ticks = ends[:: -len(ends) // -6][::-1] if x == "length" else ends[3::4]
+            ticks = ends[:: -math.ceil(len(ends) / 6)] if x == "length" else ends[3::4]
             axes.set_xticks(ticks, map(format_length, ticks))
             if lowest := min(
                 (perplexity_of(loss) for row in losses for loss in row.values() if loss < 700), default=0
