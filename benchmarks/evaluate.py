@@ -1,7 +1,7 @@
 """A release's evaluation beside stock transformers, on the same items, in one run.
 
 Stock runs cached greedy `generate` for each item and control, and one forward pass for each text and length.
-Both use the target's map at every length, since stock can hold no other. Items are made before either is timed.
+Both use the target's map at every length, since stock can hold no other. Making the items is not timed.
 """
 
 import argparse

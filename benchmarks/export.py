@@ -18,9 +18,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import ropewalk
+from ropewalk.api.export import export
 from ropewalk.contracts.project import Project
 from ropewalk.engine import rotary
-from ropewalk.release.export import export
 from ropewalk.release.lookup import open_release
 
 ROUNDING = 2.0**-24

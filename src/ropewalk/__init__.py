@@ -6,8 +6,9 @@ from ropewalk.contracts.errors import Refusal
 
 if TYPE_CHECKING:
     from ropewalk.api.load import load
+    from ropewalk.release.rollout import Gateway
 
-__all__ = ["Refusal", "load"]
+__all__ = ["Gateway", "Refusal", "load"]
 
 
 def __getattr__(name: str) -> Any:
@@ -16,4 +17,8 @@ def __getattr__(name: str) -> Any:
         from ropewalk.api.load import load
 
         return load
+    if name == "Gateway":
+        from ropewalk.release.rollout import Gateway
+
+        return Gateway
     raise AttributeError(f"module 'ropewalk' has no attribute {name!r}")

@@ -6,6 +6,7 @@ import tiny
 from ropewalk.contracts.position import Regime
 from ropewalk.engine.requests import Router
 from ropewalk.engine.source import dress
+from ropewalk.engine.stock import against_stock
 from ropewalk.evaluate.serving import Served
 
 
@@ -15,7 +16,7 @@ def failing(llama, folder, exported=lambda regime: regime):
     engine.save_weights(folder)
     dress(folder, llama, engine.geometry, exported(position.target), "float32")
     served = Served(engine, position, tiny.tokens(400))
-    found = [*served.agreements(400), *served.against_stock(folder, [100])]
+    found = [*served.agreements(400), *against_stock(engine, folder, position.target, [tiny.tokens(100)])]
     assert {each.length for each in found if each.name == "boundary"} == {255, 256, 257, 399, 400}
     return {each.name for each in found if not each.divergence < 1e-5}
 

@@ -5,8 +5,8 @@ import pytest
 import tiny
 
 from ropewalk import Refusal
+from ropewalk.api.export import export
 from ropewalk.contracts.project import Project
-from ropewalk.release.export import export
 from ropewalk.release.lookup import open_release
 
 

@@ -1,6 +1,5 @@
 """The report, in a real browser."""
 
-import dataclasses
 import html
 import json
 import os
@@ -12,7 +11,6 @@ import pytest
 import tiny
 from huggingface_hub import ModelCard
 
-from ropewalk.contracts.dossier import Dossier
 from ropewalk.contracts.project import Project
 from ropewalk.release.lookup import open_release
 from ropewalk.release.registry import open_store
@@ -39,15 +37,14 @@ FRAMES = """<iframe src="report.html" width="1280" height="700"></iframe>
 def failed(finished):
     """With text from users' files that looks like markup."""
     release = open_release(Project(finished), "latest")
-    found = Dossier.read(release.folder, release.manifest)
+    found = release.dossier
     first = found.evaluation.routed[0]
     first = first.model_copy(
         update={"passkeys": tuple(each.model_copy(update={"correct": True}) for each in first.passkeys)}
     )
-    evaluation = found.evaluation.model_copy(update={"routed": (first, *found.evaluation.routed[1:])})
-    return dataclasses.replace(
-        found, evaluation=evaluation, verdict=found.verdict.model_copy(update={"failures": (HOSTILE,)})
-    )
+    found.evaluation = found.evaluation.model_copy(update={"routed": (first, *found.evaluation.routed[1:])})
+    found.verdict = found.verdict.model_copy(update={"failures": (HOSTILE,)})
+    return found
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")

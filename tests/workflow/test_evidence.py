@@ -9,7 +9,6 @@ import torch
 
 import ropewalk
 from ropewalk import Refusal
-from ropewalk.contracts.dossier import Dossier
 from ropewalk.contracts.project import Project
 from ropewalk.release.lookup import open_release
 from ropewalk.workflow.dag import plan_recipe
@@ -28,7 +27,7 @@ metric_list: [{{metric: perplexity, aggregation: perplexity, higher_is_better: f
 
 def dossier(project):
     release = open_release(Project(project), "latest")
-    return Dossier.read(release.folder, release.manifest)
+    return release.dossier
 
 
 def test_own_questions_another_corpus_a_suite_and_an_attachment(project, tmp_path, monkeypatch):

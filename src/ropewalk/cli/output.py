@@ -23,6 +23,10 @@ out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdo
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+Ref = Annotated[str, typer.Argument(metavar="REF", help="latest, live, base, or a digest or its prefix.")]
+RefOrPath = Annotated[
+    str, typer.Argument(metavar="REF", help="latest, live, base, a digest or its prefix, or a folder.")
+]
 
 
 def length_option(*names: str, help: str) -> Any:

@@ -1,27 +1,27 @@
-"""`status`, `promote`, `rollback`, `verify`, `export` and `report`."""
+"""`status`, `verify`, `export`, `report` and `diff`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ropewalk.cli.output import AsJson, command_line, length_option, print_json, print_table
+from ropewalk.cli.output import AsJson, RefOrPath, command_line, length_option, print_json, print_table
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.lengths import format_length
 
+if TYPE_CHECKING:
+    from ropewalk.contracts.history import Entry
+
 app = typer.Typer()
 
-Ref = Annotated[str, typer.Argument(metavar="REF", help="latest, live, base, or a digest or its prefix.")]
-RefOrPath = Annotated[
-    str, typer.Argument(metavar="REF", help="latest, live, base, a digest or its prefix, or a folder.")
-]
-_HISTORY_SHOWN = 10
+_HISTORY_SHOWN, _CHANGES_SHOWN = 10, 30
 
 
 @app.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show running stages, releases and history."""
     from ropewalk.cli.pace import describe_progress
+    from ropewalk.release.hook import hook_fault
     from ropewalk.release.lifecycle import repair
     from ropewalk.workflow.folder import stage_folders
 
@@ -32,15 +32,32 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
         for stage in stage_folders(project)
         if stage.running
     }
+    trial, fault = ledger.routing.trial if ledger.entries else None, hook_fault(ledger)
+    here = {path.name for path in project.releases.glob("*")}
     if as_json:
         releases = [
-            {"digest": digest, "path": project.releases / digest, **registration.model_dump()}
+            {
+                "digest": digest,
+                "path": project.releases / digest,
+                "present": digest in here,
+                **dict(registration),
+            }
             for digest, registration in ledger.releases.items()
         ]
+        shown = ("number", "time", "action", "release", "actor", "reason")
         history = [
-            entry.model_dump(include={"number", "time", "action", "release"}) for entry in ledger.entries
+            {key: getattr(entry, key) for key in shown} | {"step": _step(entry)} for entry in ledger.entries
         ]
-        print_json({"live": ledger.live, "releases": releases, "running": running, "history": history})
+        print_json(
+            {
+                "live": ledger.live,
+                "trial": trial,
+                "hook_error": fault,
+                "releases": releases,
+                "running": running,
+                "history": history,
+            }
+        )
         return
     for name, progress in running.items():
         print(f"Running {name}: {progress}")
@@ -52,50 +69,41 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
             digest[:SHORT],
             format_length(each.max_length),
             "(base)" if each.base is None else "passed" if each.passed else "failed",
-            "live" if digest == ledger.live else "",
+            "live"
+            if digest == ledger.live
+            else trial.step
+            if trial and digest == trial.release
+            else ""
+            if digest in here
+            else "not here",
         )
         for digest, each in ledger.releases.items()
     ]
     print_table(("release", "window", "gates", ""), rows)
     print()
-    recent = ledger.entries[-_HISTORY_SHOWN:]
-    print_table(
-        ("entry", "time (UTC)", "action", "release"),
-        [
-            (entry.number, f"{entry.time:%Y-%m-%d %H:%M:%S}", entry.action, entry.release[:SHORT])
-            for entry in recent
-        ],
-    )
+    history = [
+        (
+            entry.number,
+            f"{entry.time:%Y-%m-%d %H:%M:%S}",
+            f"{entry.action} {_step(entry) or ''}",
+            entry.release[:SHORT],
+            entry.actor or "",
+            entry.reason or "",
+        )
+        for entry in ledger.entries[-_HISTORY_SHOWN:]
+    ]
+    print_table(("entry", "time (UTC)", "action", "release", "by", "why"), history)
+    if fault:
+        print(f"\nThe deploy hook failed: {fault}. To call it again: {command_line(project, 'promote live')}")
 
 
-def _print_switch(before: str | None, live: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"live": live, "previous": before})
-    elif before == live:
-        print(f"{live[:SHORT]} was already live.")
-    else:
-        print(f"{live[:SHORT]} is live, in place of {str(before)[:SHORT]}.")
-
-
-@app.command()
-def promote(context: typer.Context, ref: Ref, as_json: AsJson = False) -> None:
-    """Verify a release that passed its gates, and make it live."""
-    from ropewalk.release import lifecycle
-
-    _print_switch(*lifecycle.promote(context.obj, ref), as_json)
-
-
-@app.command()
-def rollback(context: typer.Context, as_json: AsJson = False) -> None:
-    """Restore the release that was live before the last promotion."""
-    from ropewalk.release import lifecycle
-
-    _print_switch(*lifecycle.rollback(context.obj), as_json)
+def _step(entry: "Entry") -> str | None:
+    return entry.routing.trial.step if entry.action == "promote" and entry.routing.trial else None
 
 
 @app.command()
 def verify(context: typer.Context, ref: RefOrPath, as_json: AsJson = False) -> None:
-    """Check every byte of a release against its manifest."""
+    """Check every byte of a release against its manifest, and its signature if a key is trusted."""
     from ropewalk.release.lookup import open_release
 
     bundle = open_release(context.obj, ref)
@@ -116,7 +124,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a folder that stock runtimes load, with one map for every length."""
-    from ropewalk.release import export as exporting
+    from ropewalk.api import export as exporting
     from ropewalk.release.lookup import open_release
 
     note = exporting.export(open_release(context.obj, ref), folder, max_length)
@@ -146,3 +154,27 @@ def report(
         print_json({"path": out.resolve(), "release": bundle.digest, "passed": bundle.passed})
     else:
         print(f"Wrote the report of {bundle.digest[:SHORT]} to {out}.")
+
+
+@app.command()
+def diff(context: typer.Context, old: RefOrPath, new: RefOrPath, as_json: AsJson = False) -> None:
+    """Show what differs between two releases: model, recipe, maps, data and scores."""
+    from ropewalk.release.differences import differences
+    from ropewalk.release.lookup import open_release
+
+    first, second = (open_release(context.obj, ref, signed=False) for ref in (old, new))
+    found = {
+        section: changes for section, changes in differences(first, second).items() if changes or as_json
+    }
+    if as_json:
+        print_json({"old": first.digest, "new": second.digest} | found)
+        return
+    for section, changes in found.items():
+        rows = [(name, *("" if each is None else each for each in pair)) for name, pair in changes.items()]
+        more = (
+            [(f"and {len(rows) - _CHANGES_SHOWN} more, in --json", "", "")] if rows[_CHANGES_SHOWN:] else []
+        )
+        print_table((section, first.digest[:SHORT], second.digest[:SHORT]), rows[:_CHANGES_SHOWN] + more)
+        print()
+    if not found:
+        print("They have the same model, recipe, maps, data and scores.")

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 
 from ropewalk.contracts.document import Strict
 from ropewalk.contracts.lengths import Length
-from ropewalk.contracts.settings import Name, Names, Share
+from ropewalk.contracts.settings import Name, Names, Precision, Share
 
 Task = Literal[
     "passkey", "needle", "multi_key", "multi_value", "multi_query", "tracing", "aggregation", "latent"
@@ -126,3 +126,8 @@ class Gates(Strict):
     """Of named scores, in the weighted score. By default every task counts equally."""
     weighted_score: float = 0
     """The lowest weighted score."""
+
+    def tolerance(self, agreement: str, precision: Precision) -> float:
+        if agreement == "export_phases":  # a relative error of float32 frequencies
+            return 1e-5
+        return self.divergence or {"float32": 1e-4, "bfloat16": 0.02}[precision]

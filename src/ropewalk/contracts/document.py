@@ -76,7 +76,11 @@ class Document(Strict):
 
 
 def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str | bytes, source: object) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"{path} is not valid JSON: {error}") from None
+        raise Refusal(f"{source} is not valid JSON: {error}") from None

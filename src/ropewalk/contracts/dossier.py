@@ -1,6 +1,6 @@
-"""A release's evidence, read from its folder."""
+"""A release's evidence, each part read from its folder when it is first needed."""
 
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from ropewalk.contracts.evidence import Curves, Evaluation
@@ -19,31 +19,38 @@ _RECORDS: dict[str, type[StageEvidence]] = {
 }
 
 
-@dataclass(frozen=True)
 class Dossier:
-    manifest: Manifest
-    settings: Settings
-    data: DataManifest
-    stages: dict[str, StageEvidence]
-    curves: Curves
-    baseline: Evaluation
-    evaluation: Evaluation
-    verdict: Verdict
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self.manifest, self._folder, self._evidence = manifest, folder, folder / EVIDENCE
 
-    @classmethod
-    def read(cls, folder: Path, manifest: Manifest) -> "Dossier":
-        evidence = folder / EVIDENCE
-        settings, curves = Settings.read(evidence / "settings.json"), evidence / "curves.json"
-        return cls(
-            manifest,
-            settings,
-            DataManifest.read(evidence / "data.json"),
-            {
-                stage.name: _RECORDS[settings.stages[stage.name].kind].read(folder / stage.evidence)
-                for stage in manifest.adaptation_contract.stages
-            },
-            Curves.read(curves) if curves.exists() else Curves(stages={}),
-            Evaluation.read(evidence / "baseline.json"),
-            Evaluation.read(evidence / "evaluation.json"),
-            Verdict.read(evidence / "verdict.json"),
-        )
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.read(self._evidence / "settings.json")
+
+    @cached_property
+    def data(self) -> DataManifest:
+        return DataManifest.read(self._evidence / "data.json")
+
+    @cached_property
+    def stages(self) -> dict[str, StageEvidence]:
+        return {
+            stage.name: _RECORDS[self.settings.stages[stage.name].kind].read(self._folder / stage.evidence)
+            for stage in self.manifest.adaptation_contract.stages
+        }
+
+    @cached_property
+    def curves(self) -> Curves:
+        path = self._evidence / "curves.json"
+        return Curves.read(path) if path.exists() else Curves(stages={})
+
+    @cached_property
+    def baseline(self) -> Evaluation:
+        return Evaluation.read(self._evidence / "baseline.json")
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.read(self._evidence / "evaluation.json")
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return Verdict.read(self._evidence / "verdict.json")

@@ -31,14 +31,25 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def _draft_in(folder: Path) -> Path:
+    return folder / f".{uuid.uuid4().hex}.draft"
+
+
+def discard(path: Path, beside: Path | None = None) -> None:
+    """Remove a folder, if it is there, so that a crash cannot leave a part of it under its name."""
+    if path.exists():
+        remove(path.rename(_draft_in(beside or path.parent)))
+
+
 @contextmanager
-def staged(path: Path, *, exclusive: bool = False) -> Iterator[Path]:
+def staged(path: Path, *, exclusive: bool = False, beside: Path | None = None) -> Iterator[Path]:
     """Yield a free name beside `path`. The file, link or folder made there then takes its place.
 
-    With `exclusive`, a file that already exists raises FileExistsError and is left as it is.
+    With `exclusive`, a file that already exists raises FileExistsError and is left as it is. `beside` is
+    another folder for the draft, on the same file system.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.parent / f".{uuid.uuid4().hex}.draft"
+    draft = _draft_in(beside or path.parent)
     try:
         yield draft
         if not draft.is_symlink():

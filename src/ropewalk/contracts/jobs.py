@@ -16,6 +16,7 @@ from ropewalk.contracts.evidence import Attachment
 from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.project import STAGES
 from ropewalk.contracts.resources import Resources
+from ropewalk.contracts.rollout import Rollout
 from ropewalk.contracts.settings import Method, Origin, Precision, Rung, Split, Splits, Strategy, Training
 
 VERSIONS = {
@@ -151,6 +152,8 @@ class GateSpec(Strict):
 
 class PlainSpec(Strict):
     kind: Literal["precision", "assemble", "seal", "register"]
+    rollout: Rollout | None = optional(None)
+    """Sealed into the release, so that it travels with it."""
 
 
 Spec = (
@@ -203,13 +206,13 @@ class Job(Document):
     @property
     def parameters(self) -> dict[str, Any]:
         """The spec's values, under dotted keys."""
-        return _flatten(self.spec.model_dump(mode="json"))
+        return flatten(self.spec.model_dump(mode="json"))
 
 
-def _flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in values.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return flat
 
 

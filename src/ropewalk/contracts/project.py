@@ -36,6 +36,15 @@ class Project:
         return self.root / "ledger"
 
     @property
+    def attestations(self) -> Path:
+        """By release: its signatures, and checks of servers that ran it."""
+        return self.root / "attestations"
+
+    @property
+    def deployment(self) -> Path:
+        return self.work / "deployment.json"
+
+    @property
     def live(self) -> Path:
         return self.root / "live"
 

@@ -9,6 +9,7 @@ from ropewalk.contracts.criteria import Gates, Measuring
 from ropewalk.contracts.document import Document, Strict
 from ropewalk.contracts.lengths import Length
 from ropewalk.contracts.resources import Resources
+from ropewalk.contracts.rollout import Rollout
 from ropewalk.contracts.settings import (
     FastSearch,
     Keep,
@@ -67,6 +68,7 @@ class Recipe(Document):
     train: Training = Training()
     evaluation: Measuring = Measuring()
     gates: Gates = Gates()
+    rollout: Rollout | None = None
     resources: Resources = Resources()
 
     @model_validator(mode="after")

@@ -37,7 +37,7 @@ def find_recipe(name: str | None, project: Path) -> Path:
 
 def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
     """Paths in the file resolve from its folder, and paths in `overrides` from the working directory."""
-    data = _parse_yaml(read_text(path, max_bytes=MAX_BYTES), path)
+    data = parse_yaml(read_text(path, max_bytes=MAX_BYTES), path)
     if not isinstance(data, dict):
         raise Refusal(f"{path} must hold keys and values, such as 'target: 32k'.")
     data = _resolve_paths(data, path.absolute().parent)
@@ -45,11 +45,11 @@ def load_recipe(path: Path, overrides: Sequence[str] = ()) -> Recipe:
         key, equals, value = override.partition("=")
         if not equals:
             raise Refusal(f"--set takes KEY=VALUE, such as train.learning_rate=1e-5, not '{override}'.")
-        data = _with(data, key.strip().split("."), _parse_yaml(value, f"--set {key}"), key)
+        data = _with(data, key.strip().split("."), parse_yaml(value, f"--set {key}"), key)
     return Recipe.parse(_resolve_paths(data, Path.cwd()), f"{path} with --set" if overrides else path)
 
 
-def _parse_yaml(text: str, source: object) -> Any:
+def parse_yaml(text: str, source: object) -> Any:
     try:
         return YAML(typ="safe", pure=True).load(text)
     except (YAMLError, ValueError, RecursionError) as error:

@@ -11,12 +11,15 @@ from ropewalk.contracts.jobs import StageRecord
 from ropewalk.contracts.manifest import ExportNote, Manifest
 from ropewalk.contracts.recipe import Recipe
 from ropewalk.contracts.results import DataManifest, MapFile, PinRecord, PrecisionChoice, TrainingRecord
+from ropewalk.contracts.rollout import EndpointEvidence
+from ropewalk.contracts.site import Site
 from ropewalk.contracts.verdict import Verdict
 
 FORMATS: dict[str, type[Document]] = {
     "attachment": Attachment,
     "curves": Curves,
     "data": DataManifest,
+    "endpoint": EndpointEvidence,
     "evaluation": Evaluation,
     "export": ExportNote,
     "ledger-entry": Entry,
@@ -24,6 +27,7 @@ FORMATS: dict[str, type[Document]] = {
     "map": MapFile,
     "pin": PinRecord,
     "precision": PrecisionChoice,
+    "project": Site,
     "recipe": Recipe,
     "stage": StageRecord,
     "training": TrainingRecord,

@@ -33,6 +33,12 @@ class Check(Strict):
     """Whether the release depends on it. Otherwise only an export does."""
 
     @property
+    def is_quality(self) -> bool:
+        """Whether it is one of the few figures by which releases are compared."""
+        named = self.gate.endswith(("perplexity", "accuracy", "forgetting", "weighted_score"))
+        return named and self.required and (self.alone is None or self.gate == "exported_short_perplexity")
+
+    @property
     def where(self) -> str:
         return "".join(
             [

@@ -11,9 +11,11 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
+import torch
 from torch import Tensor
 from transformers import Cache
 
+from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.position import Position, RopeMap
 from ropewalk.engine.model import Engine
@@ -21,13 +23,16 @@ from ropewalk.rope.regimes import map_for
 
 _RESERVED: ContextVar[dict[int, list[int]]] = ContextVar("ropewalk_reserved")
 _CACHE_MAPS = "ropewalk_maps"
+_ONE_SHOT = 16384
+"""A longer prompt is read in chunks, so that only its cache grows with it."""
 _DEFAULT_NEW_TOKENS = 20  # transformers' own, when no limit is set anywhere
 
 
 class Router:
     """Its methods replace the model's. They are not closures, so a copy of the model gets its own."""
 
-    def __init__(self, engine: Engine, position: Position) -> None:
+    def __init__(self, engine: Engine, position: Position, release: str = "") -> None:
+        self._release, self._precision = release, engine.precision
         self._model = engine.model
         self._rotary = engine.rotary
         self._position = position
@@ -36,9 +41,24 @@ class Router:
     def install(self) -> Any:
         self._model.base_model.forward = self.forward
         self._model.generate = self.generate
-        self._model.reserve = self.reserve
+        self._model.reserve, self._model.prefix_key = self.reserve, self.prefix_key
         self._model.generate_batch = self._model.init_continuous_batching = self.refuse_paging
         return self._model
+
+    def prefix_key(self, input_ids: Sequence[int], total_length: int) -> str:
+        """A cache of these first tokens can serve another request only if their keys are equal."""
+        rope_map, ids = map_for(self._position, total_length), np.ravel(torch.as_tensor(input_ids).cpu())
+        return digest_of(
+            {
+                "release_digest": self._release,
+                "token_ids": ids.tolist(),
+                "logical_position_ids": [0, len(ids)],
+                "position_regime_digest": rope_map.digest,
+                "attention_factor": self._position.geometry.attention_factor * rope_map.attention_factor,
+                "cache_encoding_and_dtype": f"rotated {self._precision}",
+                "backend_semantics": "exact causal attention, float64 phases",
+            }
+        )
 
     def refuse_paging(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Refusal("Continuous batching cannot keep one map per request. Use `generate`, or an export.")
@@ -57,6 +77,15 @@ class Router:
             _RESERVED.reset(token)
 
     def generate(self, inputs: Any = None, generation_config: Any = None, *args: Any, **kwargs: Any) -> Any:
+        ids = _first(inputs, kwargs.get("input_ids"))
+        if (
+            ids is not None
+            and ids.shape[-1] > _ONE_SHOT
+            and not generation_config
+            and _cache_among(kwargs) is None
+            and kwargs.get("use_cache", self._model.generation_config.use_cache) is not False
+        ):
+            kwargs.setdefault("prefill_chunk_size", _ONE_SHOT // 4)
         with self.reserve(self._reserved or self._total_lengths(inputs, generation_config, kwargs)):
             return type(self._model).generate(self._model, inputs, generation_config, *args, **kwargs)
 
@@ -124,6 +153,25 @@ class Router:
                 "`with model.reserve(total_length):`, so that one regime serves the whole request."
             )
         return maps
+
+
+def greedy(model: Any, ids: Tensor, most: int, **more: Any) -> Any:
+    """`generate`'s sequences and logits for one prompt, whatever sampling the checkpoint prefers."""
+    plain = {
+        "do_sample": False,
+        "num_beams": 1,
+        "repetition_penalty": 1.0,
+        "no_repeat_ngram_size": 0,
+        "use_cache": True,
+    }
+    return model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        max_new_tokens=most,
+        output_logits=True,
+        return_dict_in_generate=True,
+        **plain | more,
+    )
 
 
 def _lengths(positions: Tensor, mask: Tensor | None) -> list[int]:

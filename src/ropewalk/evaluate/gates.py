@@ -15,9 +15,6 @@ from ropewalk.contracts.verdict import Check, Sense, Verdict
 from ropewalk.evaluate.scores import accuracy, by_task, effective_lengths, named_scores
 from ropewalk.evaluate.statistics import Mean, grouped_mean
 
-_DIVERGENCE = {"float32": 1e-4, "bfloat16": 0.02}
-_PHASES = 1e-5
-"""The relative error allowed in an export's frequencies and attention factor, which are float32."""
 _SERVED = ("boundary", "cached", "chunked", "reused_prefix", "left_padding", "right_padding", "batched")
 
 
@@ -194,14 +191,13 @@ def _validity(base: Evaluation, candidate: Evaluation, gates: Gates) -> Iterator
 
 def _serving(candidate: Evaluation, position: Position, gates: Gates) -> Iterator[Check]:
     agreements = candidate.serving.agreements if candidate.serving else ()
-    allowed = gates.divergence or _DIVERGENCE[candidate.backend.precision]
     for name in (*_SERVED, *(() if position.target.map.start_tokens else ("export", "export_phases"))):
         found = [(each.length, each.divergence) for each in agreements if each.name == name] or [
             (0, math.nan)
         ]
         for length, divergence in found:
             yield _check(
-                name, divergence, "at most", _PHASES if name == "export_phases" else allowed, length=length
+                name, divergence, "at most", gates.tolerance(name, candidate.backend.precision), length=length
             )
     profile = {each.length: each for each in (candidate.serving.profile if candidate.serving else ())}
     for length, limits in gates.runtime.items():

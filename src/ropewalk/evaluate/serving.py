@@ -5,26 +5,24 @@ import inspect
 import resource
 import statistics
 import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
 from torch import Tensor
-from torch.nn.functional import kl_div, pad
+from torch.nn.functional import pad
 
 from ropewalk.contracts.evidence import Agreement, Runtime
 from ropewalk.contracts.position import Position
 from ropewalk.corpus.codec import Tokens
 from ropewalk.engine.model import Engine
-from ropewalk.engine.requests import Router
-from ropewalk.engine.rotary import phases
+from ropewalk.engine.requests import Router, greedy
+from ropewalk.engine.stock import COMPARED, agreement
 from ropewalk.rope.regimes import map_for
 
-_COMPARED, _DECODED = 8, 8
-"""Last positions whose predictions are compared, and tokens whose decoding is timed."""
+_DECODED = 8
+"""Tokens whose decoding is timed."""
 _CHUNK = 2048
 _GIB = 2**30
 
@@ -38,7 +36,7 @@ class Served:
         takes = inspect.signature(type(self._model).forward).parameters
         self._cache_name = "cache" if "cache" in takes else "past_key_values"  # it differs between versions
 
-    def _feed(self, ids: Tensor, cache: Any = None, keep: int = _COMPARED) -> Tensor:
+    def _feed(self, ids: Tensor, cache: Any = None, keep: int = COMPARED) -> Tensor:
         options = {self._cache_name: cache, "use_cache": cache is not None}
         return self._model(ids, logits_to_keep=keep, **options).logits[0]  # type: ignore[no-any-return]
 
@@ -47,7 +45,7 @@ class Served:
 
     def _scored(self, tokens: Tokens, total: int) -> Tensor:
         """The last logits as the evaluation computes them, under the map of a request of `total` tokens."""
-        return self._engine.logits(tokens, map_for(self._position, total), _COMPARED)
+        return self._engine.logits(tokens, map_for(self._position, total), COMPARED)
 
     @torch.no_grad()
     def runtime(self, length: int) -> Runtime:
@@ -84,7 +82,7 @@ class Served:
             {min(limit + step, longest) for limit in limits for step in (-1, 0, 1) if limit <= longest}
             or {longest}
         ):
-            yield _agreement(
+            yield agreement(
                 "boundary",
                 length,
                 self._feed(self._ids[:, :length]),
@@ -97,20 +95,9 @@ class Served:
 
     def _with_a_cache(self, length: int) -> Iterator[Agreement]:
         """Just past a limit, the prompt alone would get another regime than the whole request."""
-        ids, prompt = self._ids[:, :length], length - _COMPARED
-        greedy = transformers.GenerationConfig(
-            max_new_tokens=_COMPARED,
-            min_new_tokens=_COMPARED,
-            do_sample=False,
-            num_beams=1,
-            use_cache=True,
-            output_logits=True,
-            return_dict_in_generate=True,
-        )
-        output = self._model.generate(
-            ids[:, :prompt], greedy, attention_mask=torch.ones_like(ids[:, :prompt])
-        )
-        yield _agreement(
+        ids, prompt = self._ids[:, :length], length - COMPARED
+        output = greedy(self._model, ids[:, :prompt], COMPARED, min_new_tokens=COMPARED)
+        yield agreement(
             "cached",
             length,
             torch.cat(output.logits),
@@ -122,9 +109,9 @@ class Served:
         with self._model.reserve(length):
             for chunk in ids[:, :prompt].split(min(_CHUNK, length // 3), 1):
                 self._feed(chunk, cache, 1)
-            yield _agreement("chunked", length, self._feed(ids[:, prompt:], copy.deepcopy(cache)), fresh)
+            yield agreement("chunked", length, self._feed(ids[:, prompt:], copy.deepcopy(cache)), fresh)
             other = torch.cat([ids[:, :prompt], ids[:, prompt:].flip(1)], 1)
-            yield _agreement("reused_prefix", length, self._feed(other[:, prompt:], cache), self._feed(other))
+            yield agreement("reused_prefix", length, self._feed(other[:, prompt:], cache), self._feed(other))
 
     def _in_a_batch(self, length: int) -> Iterator[Agreement]:
         """A row half as long as its batchmate, and so often of another regime."""
@@ -137,39 +124,8 @@ class Served:
                 for first, second in (rows, map(torch.ones_like, rows))
             )
             kept = torch.tensor(
-                [*range(end - _COMPARED, end), *range(length - _COMPARED, length)], device=ids.device
+                [*range(end - COMPARED, end), *range(length - COMPARED, length)], device=ids.device
             )
             logits = self._model(ids, attention_mask=mask, use_cache=False, logits_to_keep=kept).logits
-            yield _agreement(name, length, logits[0, :_COMPARED], solo[0])
-        yield _agreement("batched", length, logits[1, _COMPARED:], solo[1])
-
-    @torch.no_grad()
-    def against_stock(self, folder: Path, lengths: Sequence[int]) -> Iterator[Agreement]:
-        """The folder's own config in stock transformers, which is what an export of the target is."""
-        engine, target = self._engine, self._position.target
-        stock: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=self._model.dtype, local_files_only=True
-        )
-        stock.to(engine.device)
-        for length in lengths:
-            logits = stock(self._ids[:, :length], use_cache=False, logits_to_keep=_COMPARED).logits[0]
-            yield _agreement("export", length, logits, self._scored(self._text[:length], target.limit))
-        # Half precision would hide a small error in these from the logits.
-        rotary, one = stock.base_model.rotary_emb, torch.ones(1, dtype=torch.int64)
-        rates, scale = (
-            phases(engine.geometry, target.map, one)[0],
-            engine.rotary.table(target.map, 0 * one, torch.float64)[0][0, 0],
-        )
-        theirs = np.append(rotary.inv_freq.double().cpu(), rotary.attention_scaling)
-        ours = np.append(rates, scale)
-        error = np.abs(theirs - ours) / np.maximum(
-            ours, 1 / target.limit
-        )  # a stopped pair has no rate to divide by
-        yield Agreement(name="export_phases", length=target.limit, divergence=error.max())
-
-
-def _agreement(name: str, length: int, found: Tensor, expected: Tensor) -> Agreement:
-    """Logits [positions, vocabulary] → the mean KL divergence of the predictions."""
-    ours, theirs = found.double().log_softmax(1), expected.double().log_softmax(1)
-    divergence = kl_div(ours, theirs, reduction="batchmean", log_target=True)
-    return Agreement(name=name, length=length, divergence=abs(divergence.item()))
+            yield agreement(name, length, logits[0, :COMPARED], solo[0])
+        yield agreement("batched", length, logits[1, COMPARED:], solo[1])

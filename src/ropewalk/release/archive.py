@@ -1,10 +1,22 @@
-"""DVC's independent copy of each release. `releases/` is a DVC repository of its own, with no git."""
+"""DVC's independent copy of each release, in its cache and on remotes.
+
+`releases/` is a DVC repository of its own, with no git. DVC stores the objects, each once however many
+releases hold it. The pointer files are written here, because DVC's own writes are not atomic.
+"""
 
 import os
+import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Annotated, Any
 
-from ropewalk.contracts.files import staged
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.files import staged, write_bytes
+from ropewalk.contracts.manifest import BundlePath
 from ropewalk.contracts.project import Project
 
 # With links, an edit to a release would reach the cache, and from there every remote.
@@ -16,21 +28,95 @@ _CONFIG = """\
 [cache]
     type = "reflink,copy"
 """
+_TREE = re.compile(r"md5: ([0-9a-f]{32}\.dir)")
 
 
-def archive(project: Project, release: Path) -> None:
-    """The caller holds the ledger's lock, and has verified the release."""
+class _Member(BaseModel):
+    relpath: BundlePath
+    md5: Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+
+
+def pointer(project: Project, release: str) -> Path:
+    return project.releases / f"{release}.dvc"
+
+
+def repository(project: Project) -> Path:
     os.environ["DVC_NO_ANALYTICS"] = "1"
-    from dvc.repo import Repo
-
     if not (home := project.releases / ".dvc").exists():
         with staged(home) as draft:
             draft.mkdir()
             (draft / "config").write_text(_CONFIG)
-    (home / "cache").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        # DVC uses its cache's path as a format string, so braces in the project's path would break it.
-        (cache := Path(folder, "cache")).symlink_to(home / "cache")
-        config = {"cache": {"dir": str(cache)}, "core": {"site_cache_dir": str(project.work / "dvc")}}
-        with Repo(str(project.releases), config=config) as repo:
-            repo.add(str(release), relink=False)
+    return home
+
+
+@contextmanager
+def plain_path(folder: Path) -> Iterator[Path]:
+    """DVC uses a store's path as a format string, so braces in it would break it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as outer:
+        (link := Path(outer, "store")).symlink_to(folder)
+        yield link
+
+
+@contextmanager
+def cache(project: Project) -> Iterator[Any]:
+    from dvc_data.hashfile.db.local import LocalHashFileDB
+    from dvc_objects.fs import localfs
+
+    with plain_path(repository(project) / "cache") as path:
+        yield LocalHashFileDB(localfs, str(path / "files" / "md5"), hash_name="md5", type=["reflink", "copy"])
+
+
+def store(objects: Any, folder: Path) -> bytes:
+    """Copy a verified release's files to a store that lacks them, and return the text of its pointer."""
+    from dvc_data.hashfile.build import build
+    from dvc_data.hashfile.transfer import transfer
+    from dvc_objects.fs import localfs
+
+    staging, meta, tree = build(objects, str(folder), localfs, "md5")
+    if transfer(staging, objects, {tree.hash_info}, shallow=False, hardlink=False).failed:
+        raise Refusal(f"DVC could not store every file of {folder}. Is there room?")
+    values = {"size": meta.size, "nfiles": meta.nfiles, "hash": "md5", "path": f"'{folder.name}'"}
+    return "".join(
+        [f"outs:\n- md5: {tree.oid}\n", *(f"  {key}: {value}\n" for key, value in values.items())]
+    ).encode()
+
+
+def archive(project: Project, folder: Path) -> None:
+    """The caller holds the ledger's lock, and has verified the release."""
+    with cache(project) as objects:
+        write_bytes(pointer(project, folder.name), store(objects, folder))
+
+
+def _members(objects: Any, pointer_text: bytes) -> tuple[str, list[_Member]]:
+    if not (tree := _TREE.search(pointer_text.decode(errors="replace"))):
+        raise Refusal("A release's DVC pointer is damaged.")
+    try:
+        return tree[1], TypeAdapter(list[_Member]).validate_json(
+            objects.fs.cat_file(objects.oid_to_path(tree[1]))
+        )
+    except ValidationError as error:
+        raise Refusal(
+            f"DVC's list of a release's files is damaged, or names one outside it: "
+            f"{error.errors()[0]['input']}"
+        ) from None
+
+
+def copy_out(objects: Any, pointer_text: bytes, folder: Path) -> None:
+    """The caller verifies what arrives."""
+    for member in _members(objects, pointer_text)[1]:
+        (folder / member.relpath).parent.mkdir(parents=True, exist_ok=True)
+        objects.fs.get_file(objects.oid_to_path(member.md5), str(folder / member.relpath))
+
+
+def sweep(project: Project) -> None:
+    """Remove from the cache what no pointer needs. The caller holds the ledger's lock."""
+    with cache(project) as objects:
+        used: set[str] = set()
+        for path in project.releases.glob("?*.dvc"):
+            with suppress(FileNotFoundError):  # nothing of it can be restored anyway
+                tree, members = _members(objects, path.read_bytes())
+                used |= {tree, *(member.md5 for member in members)}
+        for path in Path(objects.path).glob("*/*"):
+            if path.parent.name + path.name not in used:
+                path.unlink()

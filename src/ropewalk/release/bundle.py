@@ -2,17 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from ropewalk.contracts.digests import Digest, digest_of, file_digest
-from ropewalk.contracts.dossier import EVIDENCE
+from ropewalk.contracts.dossier import EVIDENCE, Dossier
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import list_files
+from ropewalk.contracts.history import Registration
 from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.position import Position
+from ropewalk.contracts.rollout import Rollout
 from ropewalk.contracts.verdict import Verdict
+from ropewalk.release.chain import broken_link
 
 MANIFEST = "ropewalk.json"
 CARD = "README.md"
@@ -33,10 +37,28 @@ class Bundle:
     digest: str
     manifest: Manifest
 
+    @cached_property
+    def dossier(self) -> Dossier:
+        return Dossier(self.folder, self.manifest)
+
     @property
     def verdict(self) -> Verdict | None:
         """None for the unextended base, which the gates measure others against."""
-        return Verdict.read(self.folder / VERDICT) if self.manifest.parent_release_digest else None
+        return self.dossier.verdict if self.manifest.parent_release_digest else None
+
+    @property
+    def rollout(self) -> Rollout:
+        sealing = self.dossier.settings.stages.get("seal") if self.verdict else None
+        return getattr(sealing, "rollout", None) or Rollout()
+
+    @property
+    def registration(self) -> Registration:
+        return Registration(
+            model_digest=self.manifest.model_digest,
+            base=self.manifest.parent_release_digest,
+            max_length=self.manifest.position_contract.target.limit,
+            passed=self.passed,
+        )
 
     @property
     def passed(self) -> bool:
@@ -71,8 +93,8 @@ def verify(folder: Path, expected: str | None = None, digest: Callable[[Path], s
         raise damaged(MANIFEST, f"disagrees with {POSITION}")
     if model_digest(manifest.files) != manifest.model_digest:
         raise damaged(MANIFEST, "names another model than its files make")
-    if (verdict := bundle.verdict) and verdict.model_digest != manifest.model_digest:
-        raise damaged(VERDICT, "is about another model")
+    if manifest.parent_release_digest and (fault := broken_link(bundle.dossier)):
+        raise damaged(*fault)
     return bundle
 
 

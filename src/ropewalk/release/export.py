@@ -1,7 +1,7 @@
 """A folder for stock runtimes, which can hold only one map."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,15 +10,21 @@ from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import copy_files, staged
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.manifest import ExportNote
+from ropewalk.contracts.position import Regime
 from ropewalk.engine.source import CONFIG, WEIGHTS, dress, files_in
-from ropewalk.release.bundle import CARD, Bundle, require_outside_releases
+from ropewalk.release.bundle import Bundle, require_outside_releases
 from ropewalk.rope.regimes import regime_for
 
 NOTE = "ropewalk-export.json"
 
 
-def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> ExportNote:
-    """Use the map of the regime that covers `max_length`, if it passed the gates alone."""
+def write_export(
+    bundle: Bundle, destination: Path, max_length: int | None, finish: Callable[[Path, Regime], None]
+) -> ExportNote:
+    """Use the map of the regime that covers `max_length`, if it passed the gates alone.
+
+    `finish` is given the folder before it takes its name, unless it is the base's own files.
+    """
     manifest, verdict = bundle.manifest, bundle.verdict
     position = manifest.position_contract
     length = max_length or position.target.limit
@@ -50,9 +56,10 @@ def export(bundle: Bundle, destination: Path, max_length: int | None = None) -> 
     )
     with _filling(destination) as draft:
         if verdict:
-            copy_files(bundle.folder, files_in(bundle.folder, [*WEIGHTS, CARD]), draft)
+            copy_files(bundle.folder, files_in(bundle.folder, WEIGHTS), draft)
             limited = regime.model_copy(update={"limit": length})
             dress(draft, bundle.folder, position.geometry, limited, manifest.runtime_contract.cache_dtype)
+            finish(draft, limited)
         else:
             copy_files(bundle.folder, files_in(bundle.folder), draft)
         note.write(draft / NOTE)

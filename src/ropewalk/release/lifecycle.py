@@ -1,37 +1,53 @@
 """Register, promote and roll back.
 
-Each verifies, commits one ledger entry, and then updates what derives from the ledger, under one lock.
-After a crash the ledger is whole, and the next command repairs the rest.
+Each verifies, commits one ledger entry and moves the `live` link, under one lock. After a crash the ledger
+is whole, and the next command repairs what derives from it.
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import Timeout
 
 from ropewalk.contracts.digests import SHORT, file_digest
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.files import copy_files, list_files, remove, remove_drafts, staged
-from ropewalk.contracts.history import Registration
+from ropewalk.contracts.files import copy_files, list_files, remove_drafts, staged
+from ropewalk.contracts.history import Routing
 from ropewalk.contracts.project import Project
+from ropewalk.contracts.rollout import Step
+from ropewalk.contracts.site import read_site, site_path
 from ropewalk.release.archive import archive
-from ropewalk.release.bundle import MANIFEST, Bundle, verify
-from ropewalk.release.ledger import Ledger
-from ropewalk.release.registry import is_current, mirror, tolerating_mlflow
+from ropewalk.release.bundle import MANIFEST, verify
+from ropewalk.release.hook import deploy
+from ropewalk.release.ledger import Ledger, settle
+from ropewalk.release.registry import mirror
+from ropewalk.release.rollout import take_step
+from ropewalk.release.shelf import install, intact, restored
+from ropewalk.release.signatures import require_trusted, sign
+
+
+class Switch(NamedTuple):
+    before: Routing
+    after: Routing
+    hook_error: str | None
 
 
 @contextmanager
-def _locked(project: Project, timeout: float = -1) -> Iterator[Ledger]:
+def locked(project: Project, timeout: float = -1) -> Iterator[Ledger]:
+    read_site(project)  # so that a fault in it stops a command before it changes anything
     with project.lock("ledger").acquire(timeout=timeout):
-        ledger = Ledger(project)
         if project.live.exists() and not project.live.is_symlink():
             raise Refusal(f"{project.live} must be a symbolic link that Ropewalk keeps. Move it away.")
+        for folder in (project.ledger, project.releases):
+            remove_drafts(folder)
+        settle(project)
+        ledger = Ledger(project)
         _relink(ledger)
         yield ledger
         _relink(ledger)
-        with tolerating_mlflow():
-            mirror(ledger)
 
 
 def _is_linked(ledger: Ledger) -> bool:
@@ -41,70 +57,79 @@ def _is_linked(ledger: Ledger) -> bool:
 
 def _relink(ledger: Ledger) -> None:
     if not _is_linked(ledger):
-        with staged(ledger.project.live) as draft:
+        with staged(ledger.project.live, beside=ledger.project.ledger) as draft:
             draft.symlink_to(f"releases/{ledger.live}")
 
 
 def repair(project: Project) -> Ledger:
     """The ledger, after bringing the `live` link and MLflow up to it. It never waits for a writer."""
     ledger = Ledger(project)
-    if _is_linked(ledger) and is_current(ledger):
-        return ledger
-    try:
-        with _locked(project, timeout=0) as repaired:
-            return repaired
-    except Timeout:
-        return ledger
+    if not _is_linked(ledger):
+        with suppress(Timeout), locked(project, timeout=0) as ledger:
+            pass
+    mirror(ledger, wait=False)
+    return ledger
 
 
 def register(project: Project, releases: Sequence[Sequence[Path]]) -> None:
     """Each release is the folders whose files make it, with the one that holds the manifest last."""
-    with _locked(project) as ledger:
-        remove_drafts(project.releases)
+    with locked(project) as ledger:
         for parts in releases:
-            bundle = _install(project, parts)
+            digest = file_digest(parts[-1] / MANIFEST)
+            bundle = intact(project, digest) or install(project, digest, partial(_copy, parts))
             archive(project, bundle.folder)
-            manifest = bundle.manifest
-            registration = Registration(
-                model_digest=manifest.model_digest,
-                base=manifest.parent_release_digest,
-                max_length=manifest.position_contract.target.limit,
-                passed=bundle.passed,
+            if key := read_site(project).signing_key:
+                sign(project, bundle, site_path(project, key))
+            ledger.register(digest, bundle.registration)
+    mirror(ledger)
+
+
+def _copy(parts: Sequence[Path], folder: Path) -> None:
+    for part in parts:
+        copy_files(part, list_files(part), folder)
+
+
+def promote(
+    project: Project,
+    ref: str,
+    *,
+    step: Step | None = None,
+    expect: str | None = None,
+    reason: str | None = None,
+) -> Switch:
+    with locked(project) as ledger:
+        before, digest = _expected(ledger, expect), ledger.resolve(ref)
+        bundle = verify(project.releases / digest, digest)
+        require_trusted(project, bundle)
+        if bundle.verdict and not bundle.passed:
+            raise Refusal(
+                f"Release {digest[:SHORT]} cannot be promoted: {'; '.join(bundle.verdict.failures)}."
             )
-            ledger.register(bundle.digest, registration)
+        if digest != before.live:
+            trial, evidence = take_step(ledger, bundle, step)
+            ledger.promote(digest, trial, reason=reason, evidence=evidence)
+    return _announce(ledger, before)
 
 
-def _install(project: Project, parts: Sequence[Path]) -> Bundle:
-    digest = file_digest(parts[-1] / MANIFEST)
-    folder = project.releases / digest
-    try:
-        return verify(folder)
-    except Refusal:
-        with staged(folder) as draft:
-            for part in parts:
-                copy_files(part, list_files(part), draft)
-            manifest = verify(draft, digest).manifest
-            for name in list_files(draft):
-                (draft / name).chmod(0o444)
-            remove(folder)  # a damaged copy, if any
-        return Bundle(folder, digest, manifest)
+def rollback(
+    project: Project, *, to: str | None = None, expect: str | None = None, reason: str | None = None
+) -> Switch:
+    """The release that is live may be damaged."""
+    with locked(project) as ledger:
+        before, release = _expected(ledger, expect), to and ledger.resolve(to)
+        restored(project, ledger.way_back(release).live)
+        ledger.rollback(release, reason=reason)
+    return _announce(ledger, before)
 
 
-def promote(project: Project, ref: str) -> tuple[str | None, str]:
-    """Returns what was live and what is live now."""
-    with _locked(project) as ledger:
-        before, digest = ledger.live, ledger.resolve(ref)
-        verdict = verify(project.releases / digest, digest).verdict
-        if verdict and not verdict.passed:
-            raise Refusal(f"Release {digest[:SHORT]} cannot be promoted: {'; '.join(verdict.failures)}.")
-        ledger.promote(digest)
-        return before, digest
+def _expected(ledger: Ledger, expect: str | None) -> Routing:
+    live = ledger.routing.live
+    if expect is not None and ledger.resolve(expect) != live:
+        raise Refusal(f"{live[:SHORT]} is live, and not {expect}. Nothing was changed.")
+    return ledger.routing
 
 
-def rollback(project: Project) -> tuple[str | None, str]:
-    """Returns what was live and what is live now. The release that was live may be damaged."""
-    with _locked(project) as ledger:
-        before, digest = ledger.live, ledger.fallback.live
-        verify(project.releases / digest, digest)
-        ledger.rollback()
-        return before, digest
+def _announce(ledger: Ledger, before: Routing) -> Switch:
+    error = deploy(ledger.project)
+    mirror(ledger)
+    return Switch(before, ledger.routing, error)

@@ -27,6 +27,7 @@ from ropewalk.contracts.verdict import Verdict
 from ropewalk.engine.source import TOKENIZER, WEIGHTS, part_digest
 from ropewalk.release.assembly import position_contract
 from ropewalk.release.bundle import CARD, MANIFEST, POSITION, VERDICT, model_digest
+from ropewalk.release.chain import broken_link
 
 
 class Adaptation(NamedTuple):
@@ -130,5 +131,8 @@ def seal(
         adaptation_contract=adaptation,
         evidence_contract=proof,
     )
-    write_bytes(folder / CARD, card(Dossier.read(folder, manifest)).encode())
+    dossier = Dossier(folder, manifest)
+    if fault := broken_link(dossier):
+        raise Refusal(f"The release cannot be sealed: {' '.join(fault)}.")
+    write_bytes(folder / CARD, card(dossier).encode())
     manifest.model_copy(update={"files": files | {CARD: file_digest(folder / CARD)}}).write(folder / MANIFEST)

@@ -6,7 +6,17 @@ import re
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.dossier import Dossier
 from ropewalk.contracts.lengths import format_length
+from ropewalk.contracts.position import Regime
 from ropewalk.report import tables
+
+_SERVING = """\
+```sh
+vllm serve FOLDER --max-model-len {length} --dtype {dtype}
+python -m sglang.launch_server --model-path FOLDER --context-length {length} --dtype {dtype}
+transformers serve FOLDER  # transformers 5
+# transformers 4 or 5:
+python -c "import transformers; print(transformers.pipeline('text-generation', 'FOLDER')('Hello'))"
+```"""
 
 
 def _text(value: object) -> str:
@@ -19,9 +29,10 @@ def _table(title: str, table: tables.Table) -> list[str]:
     return [f"## {title}", "\n".join(f"| {' | '.join(row)} |" for row in rows)] if table.rows else []
 
 
-def model_card(dossier: Dossier) -> str:
+def model_card(dossier: Dossier, exported: Regime | None = None) -> str:
+    """`exported` is the one regime of an export."""
     manifest, verdict = dossier.manifest, dossier.verdict
-    name, target = manifest.checkpoint.model_id, manifest.position_contract.target
+    name, target = manifest.checkpoint.model_id, exported or manifest.position_contract.target
     header = [
         "---",
         "library_name: transformers",
@@ -43,6 +54,11 @@ def model_card(dossier: Dossier) -> str:
         f"of its corpus.",
         *(f"- {_text(failure)}." for failure in verdict.failures),
         f"The figures are for `ropewalk.load`, which gives each request the map of its own length. {use}",
+        *(
+            []
+            if target.map.start_tokens
+            else [_SERVING.format(length=target.limit, dtype=manifest.runtime_contract.cache_dtype)]
+        ),
         *_table("Lengths", tables.lengths(dossier)),
         *_table("Perplexity and passkeys", tables.by_length(dossier)),
         *_table("Short requests under the target's map", tables.recovery(dossier)),

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ropewalk.contracts.digests import canonical, file_digest
-from ropewalk.contracts.dossier import EVIDENCE, Dossier
+from ropewalk.contracts.dossier import EVIDENCE
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.evidence import Evaluation
 from ropewalk.contracts.files import write_bytes
@@ -44,8 +44,7 @@ def metrics_of(verdict: Verdict) -> dict[str, float]:
     """The gates on quality, under names such as `passkey_accuracy_8k`, and each task's score."""
     metrics = {"passed": float(verdict.passed)}
     for check in verdict.checks:
-        quality = check.gate.endswith(("perplexity", "accuracy", "forgetting", "weighted_score"))
-        if quality and check.required and (check.alone is None or check.gate == "exported_short_perplexity"):
+        if check.is_quality:
             metrics[check.gate + (f"_{format_length(check.length)}" if check.length else "")] = check.value
     return metrics | {f"score_{task}": verdict.scores[task] for task in verdict.effective}
 
@@ -93,5 +92,5 @@ def report_page(project: Project, bundle: Bundle) -> str:
         raise Refusal(
             "The base is what releases are measured against. Ask for a release's report, such as latest."
         )
-    dossier = Dossier.read(bundle.folder, bundle.manifest)
+    dossier = bundle.dossier
     return render_page(dossier, bundle.digest, scored_candidates(project, dossier.evaluation))

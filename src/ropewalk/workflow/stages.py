@@ -110,7 +110,7 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
     add_examination(
         add, recipe, architecture, sorted({*doublings, *regimes}), data | workload, assembled, digest
     )
-    sealed = add("seal", PlainSpec(kind="seal"), {job.name: job for job in jobs})
+    sealed = add("seal", PlainSpec(kind="seal", rollout=recipe.rollout), {job.name: job for job in jobs})
     last = add("register", PlainSpec(kind="register"), {"base": base, "model": assembled, "seal": sealed})
 
     # Nothing reads the check, so that the target enters no other stage's key. It only runs first.

@@ -5,15 +5,13 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.evidence import Evaluation
-from ropewalk.contracts.files import write_bytes
 from ropewalk.contracts.jobs import Job, Pipeline
 from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.project import Project
 from ropewalk.evaluate.scores import accuracy
 from ropewalk.release.bundle import MANIFEST, Bundle
-from ropewalk.release.registry import RELEASE_TAG, open_store, tolerating_mlflow
+from ropewalk.release.registry import RELEASE_TAG, is_mirrored, note_mirrored, open_store, tolerating_mlflow
 from ropewalk.workflow.folder import RECORD, StageFolder
 from ropewalk.workflow.outcome import metrics_of, read_outcome, report_page
 from ropewalk.workflow.staleness import output_digest
@@ -41,8 +39,7 @@ def track(project: Project, pipeline: Pipeline) -> None:
     with tolerating_mlflow(), project.lock("tracking"):
         stages = [StageFolder.of(project, job) for job in pipeline.jobs]
         done = [stage.record() if (stage.path / RECORD).exists() else None for stage in stages]
-        marker, state = project.mlflow_markers / pipeline.key, digest_of(done).encode()
-        if all(done) and project.mlflow.exists() and marker.exists() and marker.read_bytes() == state:
+        if all(done) and is_mirrored(project, pipeline.key, done):
             return
         client, experiment = open_store(project)
         parent = _pipeline_run(client, experiment, pipeline.key)
@@ -67,7 +64,7 @@ def track(project: Project, pipeline: Pipeline) -> None:
         client.update_run(parent, name=pipeline.recipe, status="RUNNING")
         if all(done) or failed:
             client.set_terminated(parent, "FAILED" if failed else "FINISHED")
-        write_bytes(marker, state)
+        note_mirrored(project, pipeline.key, done)
 
 
 def _pipeline_run(client: Any, experiment: str, key: str) -> str:

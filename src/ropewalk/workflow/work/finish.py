@@ -92,7 +92,7 @@ def _assemble(context: Context) -> None:
 def _seal(context: Context) -> None:
     jobs = [Job.read(context.upstream(name).path / JOB) for name in context.job.upstream]
     evidence = Evidence(
-        settings=Settings(stages={job.name: job.spec for job in jobs}),
+        settings=Settings(stages={job.name: job.spec for job in (*jobs, context.job)}),
         data=DataManifest.read(context.upstream("corpus").out / DATA_MANIFEST),
         adaptations=list(_adaptations(context, jobs)),
         baseline=Evaluation.read(context.upstream("gate").out / BASELINE),

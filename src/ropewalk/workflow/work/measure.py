@@ -15,6 +15,7 @@ from ropewalk.corpus.codec import load_tokenizer
 from ropewalk.engine.model import Engine
 from ropewalk.engine.ranks import spread
 from ropewalk.engine.requests import Router
+from ropewalk.engine.stock import against_stock
 from ropewalk.evaluate.harness import harness_version, run_suites
 from ropewalk.evaluate.leakage import leaked_shares
 from ropewalk.evaluate.passes import Examinee, Runner, tokens_digest
@@ -108,11 +109,16 @@ def _serving(subject: _Subject, spec: ServingSpec) -> Serving:
     """On dev text: nothing here is a figure of quality."""
     store, engine, longest = subject.context.store, subject.engine(), spec.lengths[-1]
     text = store.sample("dev", longest, np.random.default_rng(spec.seed), shortest=2)
-    served = Served(engine, subject.position, np.resize(text, longest))
+    served = Served(engine, subject.position, text := np.resize(text, longest))
     profile = [served.runtime(length) for length in spec.lengths]
     agreements = list(served.agreements(longest))
     if not subject.position.target.map.start_tokens:
-        agreements += served.against_stock(subject.folder, sorted({spec.lengths[0], longest}))
+        agreements += against_stock(
+            engine,
+            subject.folder,
+            subject.position.target,
+            [text[:length] for length in sorted({spec.lengths[0], longest})],
+        )
     return Serving(
         model_digest=subject.digest, device=engine.backend.device, agreements=agreements, profile=profile
     )
