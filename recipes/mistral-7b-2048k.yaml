@@ -10,6 +10,7 @@ base:
 corpus:
   paths: python-stdlib # a stand-in that lets `plan` work; it is far too short to run on
 
+precision: bfloat16
 target: 2048k
 
 ladder: # both windows are trained on 16k sequences

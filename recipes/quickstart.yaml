@@ -11,7 +11,7 @@ target: 8k
 
 ladder:
   - {length: 4k, steps: 30}
-  - {length: 8k, steps: 100, sequence_length: 4k} # trains on half its window, at a third of the cost
+  - {length: 8k, steps: 130, sequence_length: 4k, positions: skipped} # its whole window, at a third of the cost
 
 recovery: [2k] # requests this short get a map of their own
 

@@ -7,6 +7,7 @@ os.environ |= {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "CUDA_VISIBLE_DEVICES": "",
 }
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1", "DVC_NO_ANALYTICS": "1"}
 os.environ["OMP_NUM_THREADS"] = "1"  # the models are tiny, and the tests run side by side
 
 import pytest

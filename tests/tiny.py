@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -184,3 +185,8 @@ def wait_for(condition, process):
 
 def logged_steps(stage):
     return [json.loads(line)["step"] for line in (stage / "events.jsonl").read_text().splitlines()]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

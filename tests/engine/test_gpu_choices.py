@@ -71,7 +71,7 @@ def test_liger_replaces_only_what_it_computes_alike_and_sooner(llama, monkeypatc
     expected = plain.losses(tokens, plain.geometry.identity)
     assert applied(right, iter([1, 2, 1, 2])) == (("rms_norm", "swiglu"), 7)
     assert applied(right, iter([2, 1, 1, 2])) == (("swiglu",), 2)
-    assert applied(torch.mul, iter([1, 2])) == (("rms_norm",), 5)
+    assert applied(None, iter([1, 2])) == applied(torch.mul, iter([1, 2])) == (("rms_norm",), 5)
 
 
 def test_bfloat16_is_chosen_only_if_it_keeps_the_loss(tmp_path):

@@ -39,7 +39,9 @@ SERVED = [
 
 def answers(right, task="passkey", guessed=0):
     return [
-        Answer(document=ZERO, task=task, depth=0, distance=1, correct=n < right, loss=0, control=n < guessed)
+        Answer(
+            document=ZERO, task=task, depth=0, distance=8192, correct=n < right, loss=0, control=n < guessed
+        )
         for n in range(10)
     ]
 
@@ -217,6 +219,12 @@ def test_from_ten_groups_on_the_interval_s_worse_end_is_judged(groups, passed):
 def test_effective_lengths_need_the_floor_and_a_rebound_is_not_stable():
     weak = {"routed": (cell(2048, traced=1), cell(8192, traced=0))}
     assert verdict(cell(2048, traced=4), cell(8192, traced=4), base=weak).effective["tracing"].pointwise == 0
+    near = cell(8192).model_copy(
+        update={
+            "surface": tuple(each.model_copy(update={"distance": 900}) for each in answers(10, "tracing"))
+        }
+    )
+    assert verdict(long=near).effective["tracing"].pointwise == 2048
     rebound = verdict(cell(2048, traced=8), cell(8192, traced=9)).effective["tracing"]
     assert (rebound.threshold, rebound.pointwise, rebound.stable) == (0.85, 8192, 0)
 

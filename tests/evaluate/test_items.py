@@ -34,8 +34,12 @@ def chatty(tmp_path_factory):
 
 def test_the_surface_s_order_covers_every_cell_and_starts_evenly():
     assert len({surface_cell(number) for number in range(SURFACE)}) == SURFACE == 160
-    for axis in zip(*map(surface_cell, range(24)), strict=True):
-        assert np.ptp(list(Counter(axis).values())) <= 1
+    tasks, distractors, depths = zip(*map(surface_cell, range(8)), strict=True)
+    assert (tasks, set(Counter(distractors).values()), set(depths)) == (TASKS, {2}, {0})
+
+
+def test_an_answer_must_not_run_on(codec):
+    assert [codec.joins(*codec.encode(pair)) for pair in ("15", "1.", "a ", ".a", "ab")] == [1, 0, 0, 0, 1]
 
 
 @pytest.mark.parametrize("split", ["dev", "test"])

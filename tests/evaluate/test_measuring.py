@@ -35,9 +35,11 @@ def test_shared_beginnings_give_what_stock_generate_does_for_each_prompt(tmp_pat
         tokens[-1] ^= number % 2
         prompts.append(Prompt(tokens, 3))
     found = answer_all(engine, trunk, prompts, engine.geometry.identity)
-    assert [correct for _, correct in found] == [number % 2 == 0 for number in range(25)]
+    assert [each.correct for each in found] == [number % 2 == 0 for number in range(25)]
     alone = [engine.losses(each.tokens, engine.geometry.identity)[-3:].mean() for each in prompts]
-    np.testing.assert_allclose([loss for loss, _ in found], alone, atol=1e-4)
+    np.testing.assert_allclose([each.loss for each in found], alone, atol=1e-4)
+    following = [model(torch.tensor(each.tokens[None])).logits[0, -1].argmax() for each in prompts]
+    assert [each.following for each in found] == following
     assert len(list(batches(trunk, prompts))) == 2
 
 

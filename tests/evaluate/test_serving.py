@@ -61,3 +61,11 @@ def test_the_profile_counts_the_real_cache(llama):
     found = Served(engine, tiny.two_regimes(engine.geometry, 256, 400), tiny.tokens(400)).runtime(300)
     assert found.kv_gib * 2**30 == 2 * 2 * 300 * 16 * 4
     assert found.prefill_rate == pytest.approx(292 / found.first_token_seconds)
+
+
+def test_limits_past_the_serving_length_are_checked_too(llama, monkeypatch):
+    engine = tiny.engine_of(llama)
+    served = Served(engine, tiny.two_regimes(engine.geometry, 256, 400), tiny.tokens(100))
+    assert max(each.divergence for each in served.agreements(100)) < 1e-5
+    monkeypatch.setattr("ropewalk.engine.requests.map_for", lambda position, _: position.regimes[0].map)
+    assert {each.length for each in served.agreements(100) if each.divergence > 1e-5} == {257, 399, 400}

@@ -76,6 +76,10 @@ def test_promote_and_rollback_switch_weights_tokenizer_and_geometry_together(pro
     for path in (project / "model").iterdir():
         assert (project / "live" / path.name).read_bytes() == path.read_bytes()
     assert_close(ropewalk.load("live", project)[0](ids).logits, original, atol=1e-3, rtol=0)
+    assert (
+        open_store(Project(project))[0].get_model_version("ropewalk", "2").source
+        == (project / "releases" / latest).as_uri()
+    )
     assert "no earlier release" in tiny.cli(project, "rollback", ok=False).stderr
 
 

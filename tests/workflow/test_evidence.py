@@ -77,6 +77,9 @@ def test_own_questions_another_corpus_a_suite_and_an_attachment(project, tmp_pat
     )
     assert found.verdict.scores["helmet/recall"] == 61.5 and "forgetting" in result["metrics"]
     assert found.baseline.suites.scores["local_quiz/acc"].documents == (0, 0)
+    key = plan_recipe(Project(project), None).find("suites-base").key
+    (project / "quiz.jsonl").write_text("")
+    assert plan_recipe(Project(project), None).find("suites-base").key != key
 
 
 def test_a_test_document_inside_a_training_one_is_stopped(tmp_path):

@@ -121,8 +121,10 @@ def test_each_setting_that_a_refusal_names_does_fit(tmp_path):
 
 def test_slurm_is_asked_for_each_stage_s_gpus_memory_and_time(tmp_path):
     cluster = "resources={devices: 16, nodes: 2, sequence_parallel: 8, slurm: {partition: gpu}}"
-    pipeline, found = needs("llama2-7b-2048k", tmp_path, cluster)
+    pipeline, found = needs("llama2-7b-2048k", tmp_path, cluster, "precision=auto")
     rung, small = (request(pipeline.find(name), pipeline) for name in ("finetune-128k", "precision"))
     assert (rung["gres"], rung["nodes"], rung["runtime"], rung["slurm_partition"]) == ("gpu:8", 2, 240, "gpu")
-    assert (small["gres"], small["nodes"]) == ("gpu:1", 1) and small["runtime"] < 60
+    assert (small["gres"], small["nodes"]) == ("gpu:1", 1) and small["runtime"] == 60
+    brief = needs("llama2-7b-2048k", tmp_path, cluster, "resources.slurm.minutes=60")[1]["search-target"][1]
+    assert "saves its work only every" in brief
     assert 1 < rung["mem_mb"] * 2**20 / found["finetune-128k"][0].host_bytes < 2

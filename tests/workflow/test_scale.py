@@ -67,7 +67,11 @@ def test_a_pinned_rung_keeps_its_weights_and_lineage_and_lower_rungs_do_not_run(
     )
 
 
-def test_an_outside_checkpoint_and_a_chosen_precision_reach_the_next_rung(project):
+def test_an_outside_checkpoint_and_a_chosen_precision_reach_the_next_rung(tmp_path, finished):
+    assert all(
+        each["cached"] for each in tiny.cli_json(finished, "plan", "--set=resources.gpu_memory=80")["stages"]
+    )
+    project = tiny.save_project(tmp_path)
     outside = tiny.save_model(project / "theirs", seed=5)
     settings = (f"--set=ladder.0.pin={{model: '{outside}', map: yarn}}", "--set=search.rungs=yarn", *FORMULAS)
     settings += ("--set=resources.gpu_memory=80",)
@@ -110,8 +114,10 @@ def test_run_asks_before_it_redoes_an_hour_of_training(project):
     run = ("run", "--set=ladder.1.steps=1", "--until", "finetune-512")
     took(1800)
     error = tiny.cli(project, *run, ok=False, stdin=subprocess.DEVNULL).stderr
-    assert "redo 2.0 h of finished training (finetune-512)" in error and stage.name in error
+    assert "redo 2.0 h of training (finetune-512)" in error and stage.name in error
     assert len(list(stage.parent.iterdir())) == 1
+    (stage / "stage.json").rename(stage / "checkpoint.safetensors")  # as if it had not finished
+    assert "redo 2.0 h" in tiny.cli(project, *run, ok=False, stdin=subprocess.DEVNULL).stderr
     tiny.cli(project, *run, "--yes", stdin=subprocess.DEVNULL)
     assert len(list(stage.parent.iterdir())) == 2
 

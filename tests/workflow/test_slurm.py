@@ -45,11 +45,6 @@ if "SLURM_JOB_ID" in os.environ and "finetune" in sys.orig_argv[-1]:
 QUICK_POLLING = ("--", "--slurm-init-seconds-before-status-checks", "2", "--slurm-status-command", "squeue")
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 def output(*command):
     return subprocess.run(command, capture_output=True, text=True).stdout
 
@@ -57,7 +52,7 @@ def output(*command):
 @pytest.fixture
 def cluster(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("slurm")
-    values = {"host": socket.gethostname().partition(".")[0], "ports": [free_port() for _ in range(3)]}
+    values = {"host": socket.gethostname().partition(".")[0], "ports": [tiny.free_port() for _ in range(3)]}
     (folder / "slurm.conf").write_text(CONFIG.format(folder=folder, **values))
     (folder / "munge.key").write_bytes(os.urandom(128))
     monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))

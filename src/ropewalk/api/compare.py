@@ -77,8 +77,8 @@ class Judge:
             map=rope_map,
             perplexity=perplexity_of(losses.mean()),
             by_position=tuple(perplexity_of(losses[:, band].mean()) for band in self.bands),
-            needle_accuracy=fmean(correct for _, correct in passkeys) if passkeys else None,
-            needle_loss=fmean(loss for loss, _ in passkeys) if passkeys else None,
+            needle_accuracy=fmean(each.correct for each in passkeys) if passkeys else None,
+            needle_loss=fmean(each.loss for each in passkeys) if passkeys else None,
             cost=cost or Cost(),
         )
 

@@ -105,7 +105,7 @@ class Reference:
 
     def retrieves(self, ids: list[int], answer: Tokens) -> bool:
         positions = np.arange(len(answer)) + len(ids)
-        return self._engine.answers(np.concatenate([ids, answer]), self._regime.map, [positions])[0][1]
+        return self._engine.answers(np.concatenate([ids, answer]), self._regime.map, [positions])[0].correct
 
     def agrees(self, ids: list[int], text: str) -> bool:
         """Whether `text` is the release's greedy completion, or leaves it first at a near tie."""
@@ -144,7 +144,9 @@ def check_endpoint(
         }
     )
     reference, codec, rng = Reference(bundle, longest), Codec(bundle.folder), np.random.default_rng()
-    filler, rows, failures = _filler(corpus, codec, 2 * longest), [], []
+    filler = _filler(corpus, codec, 2 * longest)
+    rows: list[ServedLength] = []
+    failures: list[str] = []
     for length in lengths:
         prompts, outcomes, cached = [], [], length <= (contract.served_length or 32 * 1024)
         for depth in np.linspace(0, 1, items):
@@ -230,7 +232,10 @@ def _faults(row: ServedLength, settings: Rollout, last_error: str) -> Iterator[s
     if row.truncated:
         yield f"the server truncated {row.truncated} of {row.requests} prompts"
     if row.agreement is not None and row.agreement < settings.agreement:
-        yield f"{row.agreement:.0%} of completions are the release's, and {settings.agreement:.0%} must be: the server has other weights or another geometry, or cuts prompts"
+        yield (
+            f"{row.agreement:.0%} of completions are the release's, and {settings.agreement:.0%} must be: "
+            "the server has other weights or another geometry, or cuts prompts"
+        )
     if row.release_retrieved - row.retrieved > (1 - settings.agreement) * row.requests:
         yield f"the server found {row.retrieved} keys where the release finds {row.release_retrieved}"
     if row.p95_seconds and row.p95_seconds > (allowed := settings.p95_seconds.get(row.length, _SECONDS)):

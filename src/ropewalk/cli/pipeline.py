@@ -109,14 +109,26 @@ def run(
     from ropewalk.workflow.staleness import assess
 
     project = context.obj
-    pipeline = plan_recipe(project, recipe, overrides or (), until)
-    steps = assess(pipeline, project)
     options = context.meta[_SNAKEMAKE_OPTIONS]
-    _admit([step.job for step in steps if not step.cached], pipeline, project, options, yes)
-    stale = [StageFolder.of(project, step.job) for step in steps if not step.cached]
-    err.print(f"Running {len(stale)} of {len(steps)} stages." if stale else "Every stage is up to date.")
-    with Display() as display:
-        driver.run(project, pipeline, steps, options, StageWatcher(stale, display).tick)
+
+    def assessed(until: str | None, ask: bool) -> tuple["Pipeline", list["Step"]]:
+        steps = assess(pipeline := plan_recipe(project, recipe, overrides or (), until), project)
+        _admit([step.job for step in steps if not step.cached], pipeline, project, options, yes or not ask)
+        return pipeline, steps
+
+    def drive(pipeline: "Pipeline", steps: list["Step"]) -> None:
+        stale = [StageFolder.of(project, step.job) for step in steps if not step.cached]
+        err.print(f"Running {len(stale)} of {len(steps)} stages." if stale else "Every stage is up to date.")
+        with Display() as display:
+            driver.run(project, pipeline, steps, options, StageWatcher(stale, display).tick)
+
+    pipeline, steps = assessed(until, ask=True)
+    if any(step.job.name == "precision" and not step.cached for step in steps) and not _DRY_RUN & set(
+        options
+    ):
+        drive(*assessed("precision", ask=False))  # every later stage's memory and time depend on it
+        pipeline, steps = assessed(until, ask=False)
+    drive(pipeline, steps)
 
     outcome, ledger = read_outcome(project, pipeline), repair(project)
     if as_json:
@@ -147,13 +159,12 @@ def _admit(stale: list["Job"], pipeline: "Pipeline", project: Project, options: 
         return
     require_room(stale, pipeline, project, any(each.startswith(_ELSEWHERE) for each in options))
     redone = redone_training(stale, project)
-    if yes or (seconds := sum(seconds for _, seconds in redone.values())) <= _ASK_SECONDS:
+    if yes or (seconds := sum(each.seconds for each in redone)) <= _ASK_SECONDS:
         return
-    name, (key, _) = list(redone.items())[-1]
-    warning = (
-        f"This would redo {format_duration(seconds)} of finished training ({', '.join(redone)}). "
-        f"`plan` says why. To keep the result of {name}, give its rung `pin: {{key: '{key}'}}`."
-    )
+    names = ", ".join(each.name for each in redone)
+    warning = f"This would redo {format_duration(seconds)} of training ({names}). `plan` says why."
+    for name, key, _ in [each for each in redone if each.key][-1:]:
+        warning += f" To keep the result of {name}, give its rung `pin: {{key: '{key}'}}`."
     if not sys.stdin.isatty():
         raise Refusal(f"{warning} To go on, add --yes.")
     typer.confirm(f"{warning}\nGo on?", abort=True, err=True)

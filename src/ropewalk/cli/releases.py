@@ -81,7 +81,7 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     ]
     print_table(("release", "window", "gates", ""), rows)
     print()
-    history = [
+    recent = [
         (
             entry.number,
             f"{entry.time:%Y-%m-%d %H:%M:%S}",
@@ -92,7 +92,7 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
         )
         for entry in ledger.entries[-_HISTORY_SHOWN:]
     ]
-    print_table(("entry", "time (UTC)", "action", "release", "by", "why"), history)
+    print_table(("entry", "time (UTC)", "action", "release", "by", "why"), recent)
     if fault:
         print(f"\nThe deploy hook failed: {fault}. To call it again: {command_line(project, 'promote live')}")
 

@@ -139,7 +139,8 @@ class ServingSpec(Strict):
 class SuitesSpec(Strict):
     kind: Literal["suites"] = "suites"
     suites: tuple[Suite, ...]
-    """A task's file stands here as its digest."""
+    """A task's file stands here as the digest of it and of the files that it names."""
+    harness: str
     lengths: tuple[int, ...]
     seed: int
 

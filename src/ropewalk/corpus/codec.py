@@ -32,7 +32,7 @@ class Turn(NamedTuple):
     """What a chat template puts around a user's message, up to the start of the reply."""
 
     before: Tokens
-    after: Tokens
+    after: str
 
 
 class Codec:
@@ -56,12 +56,16 @@ class Codec:
         before, found, after = text.partition(_MESSAGE)
         if not found:
             raise Refusal("The chat template does not show the user's message. Set evaluation.chat to false.")
-        return Turn(
-            *(
-                np.array(ids, np.int64)
-                for ids in self._tokenizer([before, after], add_special_tokens=False)["input_ids"]
-            )
-        )
+        return Turn(self.encode_template(before), after)
+
+    def encode_template(self, text: str) -> Tokens:
+        """Text that spells a special token is that token."""
+        return np.array(self._tokenizer(text, add_special_tokens=False)["input_ids"], np.int64)
+
+    def joins(self, token: int, following: int) -> bool:
+        """Whether the two are parts of one word or number."""
+        first, both = self.decode(np.array([token])), self.decode(np.array([token, following]))
+        return first[-1:].isalnum() and both[len(first) :][:1].isalnum()
 
     def encode_all(self, texts: Sequence[str]) -> list[Tokens]:
         """Text that spells a special token stays text."""

@@ -1,6 +1,7 @@
 """From a puzzle, or a user's own question, to tokens that end with the answer."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,12 @@ class Prompt(NamedTuple):
     evidence: tuple[range, ...] = ()
 
 
-def answered(lead: str, answer: str, codec: Codec) -> tuple[Tokens, int]:
-    """The tokens of both together, and how many it takes to get from the lead to the end."""
-    asked, whole = codec.encode_all([lead, lead + answer])
+def answered(lead: str, answer: str, encode: Callable[[str], Tokens]) -> tuple[Tokens, int]:
+    """The tokens of both, and how many are the answer's.
+
+    Alone, it might get other tokens than in its place.
+    """
+    asked, whole = encode(lead), encode(lead + answer)
     return whole, len(whole) - shared_prefix(asked, whole)
 
 
@@ -33,10 +37,10 @@ def pose(
     head, text = turn.before if turn else codec.bos, haystack[len(codec.bos) :]
     if turn:  # the user asks, and the assistant's turn begins with the open sentence
         *asked, lead = re.split(r"(?<=[.?:]) ", puzzle.question)
-        reply, size = answered(lead, f" {puzzle.answer}", codec)
-        tail = np.concatenate([codec.encode("\n" + (" ".join(asked) or lead)), turn.after, reply])
+        reply, size = answered(turn.after + lead, f" {puzzle.answer}", codec.encode_template)
+        tail = np.concatenate([codec.encode("\n" + (" ".join(asked) or lead)), reply])
     else:
-        tail, size = answered(f"\n{puzzle.question}", f" {puzzle.answer}", codec)
+        tail, size = answered(f"\n{puzzle.question}", f" {puzzle.answer}", codec.encode)
     count = len(puzzle.evidence)
     depths = [*np.linspace(depth, 1, count, endpoint=False), *rng.random(len(puzzle.others))]
     lines = codec.encode_all([f"{line}\n" for line in (*puzzle.evidence, *puzzle.others)])

@@ -66,10 +66,10 @@ def _tokenised(record: Record, turn: Turn | None, codec: Codec, where: str) -> O
 
     def tokens(prompt: str) -> tuple[list[int], int]:
         if turn:
-            reply = codec.encode(record.answer)
-            return np.concatenate([head, codec.encode(prompt), turn.after, reply]).tolist(), len(reply)
+            reply, size = answered(turn.after, record.answer, codec.encode_template)
+            return np.concatenate([head, codec.encode(prompt), reply]).tolist(), size
         space = "" if prompt[-1:].isspace() or record.answer[0].isspace() else " "
-        whole, size = answered(prompt, space + record.answer, codec)
+        whole, size = answered(prompt, space + record.answer, codec.encode)
         return [*head.tolist(), *whole.tolist()], size
 
     spans, without = [], record.prompt

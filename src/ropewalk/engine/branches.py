@@ -9,7 +9,7 @@ from ropewalk.corpus.codec import Tokens
 from ropewalk.corpus.needles import shared_prefix
 from ropewalk.corpus.prompts import Prompt
 from ropewalk.engine.cost import shared_pass_tokens
-from ropewalk.engine.model import Engine, Packing
+from ropewalk.engine.model import Answered, Engine, Packing
 
 
 def batches(trunk: Tokens, prompts: Sequence[Prompt]) -> Iterator[list[tuple[int, int]]]:
@@ -28,11 +28,8 @@ def batches(trunk: Tokens, prompts: Sequence[Prompt]) -> Iterator[list[tuple[int
     yield batch
 
 
-def answer_all(
-    engine: Engine, trunk: Tokens, prompts: Sequence[Prompt], rope_map: RopeMap
-) -> list[tuple[float, bool]]:
-    """For each prompt, its answer's mean loss, and whether greedy decoding would give exactly that answer."""
-    results: dict[int, tuple[float, bool]] = {}
+def answer_all(engine: Engine, trunk: Tokens, prompts: Sequence[Prompt], rope_map: RopeMap) -> list[Answered]:
+    results: dict[int, Answered] = {}
     for batch in batches(trunk[:0] if engine.slides else trunk, prompts):
         shared = batch[0][0]
         pieces = [trunk[:shared], *(prompts[number].tokens[fork:] for fork, number in batch)]

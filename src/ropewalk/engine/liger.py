@@ -58,5 +58,8 @@ def apply_liger(
 
 def _is_better(fused: Callable[[Tensor], Tensor], plain: Callable[[Tensor], Tensor], x: Tensor) -> bool:
     expected = plain(x).float()
-    same = bool((fused(x) - expected).norm() <= 0.02 * expected.norm())
+    try:
+        same = bool((fused(x) - expected).norm() <= 0.02 * expected.norm())
+    except Exception:  # Triton cannot compile here
+        return False
     return same and seconds(lambda: fused(x), x.device) < seconds(lambda: plain(x), x.device)

@@ -47,6 +47,15 @@ class Packing(NamedTuple):
     """For each document, how many tokens of the first one it goes on from, and so does attend to."""
 
 
+class Answered(NamedTuple):
+    loss: float
+    """The mean over the answer's tokens."""
+    correct: bool
+    """Whether greedy decoding would give exactly those."""
+    following: int
+    """The token that it would give after them."""
+
+
 class Engine:
     def __init__(
         self,
@@ -173,15 +182,25 @@ class Engine:
 
     def answers(
         self, tokens: Tokens, rope_map: RopeMap, answers: Sequence[Tokens], packing: Packing | None = None
-    ) -> list[tuple[float, bool]]:
-        """For each answer's positions: its mean loss, and whether greedy decoding would give exactly it."""
-        hidden, head, targets = self._final(tokens, rope_map, np.concatenate(answers), packing)
-        sizes, results = list(map(len, answers)), []
-        losses = token_losses(hidden, head, targets)
-        greedy = torch.cat([linear(rows, head).argmax(1) for rows in hidden.split(256)]) == targets
-        for own, right in zip(losses.split(sizes), greedy.split(sizes), strict=True):
-            results.append((own.mean().item(), bool(own.isfinite().all() and right.all())))
-        return results
+    ) -> list[Answered]:
+        """`answers` holds each one's positions."""
+        positions = np.concatenate([np.append(each, each[-1] + 1) for each in answers])
+        position_ids = np.append(packing.position_ids, 0) if packing else np.arange(len(tokens) + 1)
+        longer = (packing or Packing((0,), position_ids))._replace(position_ids=position_ids)
+        hidden, head, targets = self._final(np.append(tokens, 0), rope_map, positions, longer)
+        greedy = torch.cat([linear(rows, head).argmax(1) for rows in hidden.split(256)])
+        parts = (
+            each.split([len(one) + 1 for one in answers])
+            for each in (token_losses(hidden, head, targets), greedy, targets)
+        )
+        return [
+            Answered(
+                own[:-1].mean().item(),
+                bool(own[:-1].isfinite().all()) and torch.equal(said[:-1], wanted[:-1]),
+                int(said[-1]),
+            )
+            for own, said, wanted in zip(*parts, strict=True)
+        ]
 
     def logits(self, tokens: Tokens, rope_map: RopeMap, last: int) -> Tensor:
         """[last, V], as a model's own forward pass gives them."""

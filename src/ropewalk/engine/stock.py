@@ -13,6 +13,7 @@ from torch.nn.functional import kl_div
 from ropewalk.contracts.evidence import Agreement
 from ropewalk.contracts.position import Regime
 from ropewalk.corpus.codec import Tokens
+from ropewalk.engine.loading import attention_backend
 from ropewalk.engine.model import Engine
 from ropewalk.engine.rotary import phases
 
@@ -32,7 +33,11 @@ def against_stock(
     engine: Engine, folder: Path, regime: Regime, texts: Sequence[Tokens]
 ) -> Iterator[Agreement]:
     """Logits at the end of each text, and then the frequencies and attention factor that stock derives."""
-    stock: Any = transformers.AutoModelForCausalLM.from_pretrained(folder, local_files_only=True)
+    stock: Any = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        local_files_only=True,
+        attn_implementation=attention_backend(engine.device, getattr(torch, engine.precision)),
+    )
     stock.to(engine.device)
     for tokens in texts:
         logits = stock(

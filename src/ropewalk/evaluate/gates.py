@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
-from ropewalk.contracts.criteria import Gates
+from ropewalk.contracts.criteria import OWN, Gates
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.evidence import Cell, Evaluation, TextScore
@@ -181,7 +181,7 @@ def _validity(base: Evaluation, candidate: Evaluation, gates: Gates) -> Iterator
     name, share = max(base.leaked.items(), key=lambda each: each[1], default=("", math.nan))
     yield _check("leakage", share, "at most", gates.leakage, subject=name if share else "")
     for cell in candidate.routed:
-        controls = [each.control for each in cell.answers if each.control is not None]
+        controls = [each.control for each in cell.answers if each.control is not None and each.task != OWN]
         guessed = sum(controls) / len(controls) if controls else math.nan
         yield _check("control_accuracy", guessed, "at most", gates.control_accuracy, length=cell.length)
     target = candidate.routed[-1]

@@ -2,17 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from importlib.metadata import version
 from statistics import fmean
 from typing import Any
 
 from ropewalk.contracts.criteria import Suite
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.evidence import SuiteScore
-
-
-def harness_version() -> str:
-    return f"lm-evaluation-harness {version('lm_eval')}"
 
 
 def run_suites(
@@ -50,7 +45,13 @@ def run_suites(
             for key, value in figures.items():
                 metric, comma, method = key.partition(",")
                 rising = results["higher_is_better"].get(task, {}).get(metric, True) is not False
-                if comma and isinstance(value, int | float) and not metric.endswith("_stderr"):
+                placeholder = metric.isdecimal() and int(metric) not in lengths  # RULER's, with the value −1
+                if (
+                    comma
+                    and not placeholder
+                    and isinstance(value, int | float)
+                    and not metric.endswith("_stderr")
+                ):
                     name = "/".join([task, metric, *([] if method == "none" else [method])])
                     rows = [each.get(metric) for each in samples if each["filter"] == method]
                     scores[name] = SuiteScore(

@@ -59,7 +59,7 @@ class Asking(NamedTuple):
         return digest_of([tokens_digest(each.tokens for each in self.prompts), self.map])
 
     def run(self, engine: Engine) -> list[float]:
-        """Each prompt's loss, then whether it was right."""
+        """The three figures of each prompt's answer, one prompt after another."""
         return [
             float(value) for pair in answer_all(engine, self.trunk, self.prompts, self.map) for value in pair
         ]

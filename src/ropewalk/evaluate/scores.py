@@ -10,6 +10,8 @@ from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.verdict import Effective
 
 HARNESS = "lm-eval"
+_DISTANT = 0.45
+"""Evidence at least this share of the length back: a depth of 50% or less, with room for the question."""
 
 
 def accuracy(answers: Iterable[Answer]) -> float:
@@ -49,13 +51,21 @@ def named_scores(evaluation: Evaluation) -> dict[str, float]:
 def effective_lengths(
     base: Evaluation, candidate: Evaluation, window: int, gates: Gates
 ) -> dict[str, Effective]:
-    """Only tested lengths count. The floor keeps a base near chance from proving anything."""
+    """Only tested lengths count, and only if the items with distant evidence pass by themselves too.
+
+    The floor keeps a base near chance from proving anything.
+    """
     references, found = by_task(base), {}
-    for task, row in by_task(candidate).items():
-        threshold = max(gates.floor, gates.retention * references.get(task, {}).get(window, 0))
-        good = [length for length, value in row.items() if value >= threshold]
-        stable = takewhile(good.__contains__, row)
+    for task in by_task(candidate):
+        threshold, works = max(gates.floor, gates.retention * references.get(task, {}).get(window, 0)), {}
+        for cell in candidate.routed:
+            if answers := [each for each in cell.answers if each.task == task]:
+                longest = max(each.tokens or cell.length for each in answers)  # a user's are of any length
+                distant = [each for each in answers if each.distance >= _DISTANT * longest]
+                works[longest] = accuracy(answers) >= threshold and accuracy(distant) >= threshold
         found[task] = Effective(
-            threshold=threshold, pointwise=max(good, default=0), stable=max(stable, default=0)
+            threshold=threshold,
+            pointwise=max(filter(works.__getitem__, works), default=0),
+            stable=max(takewhile(works.__getitem__, works), default=0),
         )
     return found

@@ -6,6 +6,7 @@ import resource
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -24,6 +25,8 @@ from ropewalk.rope.regimes import map_for
 _DECODED = 8
 """Tokens whose decoding is timed."""
 _CHUNK = 2048
+_UNCACHED = 16385
+"""The longest padded batch, for which transformers builds a tokens × tokens mask."""
 _GIB = 2**30
 
 
@@ -78,20 +81,21 @@ class Served:
         limits = sorted(
             {self._position.geometry.window, *(regime.limit for regime in self._position.regimes)}
         )
-        for length in sorted(
-            {min(limit + step, longest) for limit in limits for step in (-1, 0, 1) if limit <= longest}
-            or {longest}
-        ):
-            yield agreement(
-                "boundary",
-                length,
-                self._feed(self._ids[:, :length]),
-                self._scored(self._text[:length], length),
-            )
+        target = limits[-1]
+        for length in sorted({min(limit + step, target) for limit in limits for step in (-1, 0, 1)}):
+            with self._shortened(length, min(longest, _UNCACHED)) as size:
+                found = self._feed(self._ids[:, :size])
+            yield agreement("boundary", length, found, self._scored(self._text[:size], length))
         past = sorted({*(limit + 1 for limit in limits if limit < longest), longest})
         for length in past:
             yield from self._with_a_cache(length)
-        yield from self._in_a_batch(past[0])
+        yield from self._in_a_batch(min(limits[0] + 1, target), min(longest, _UNCACHED))
+
+    @contextmanager
+    def _shortened(self, length: int, most: int, *others: int) -> Iterator[int]:
+        """How many tokens to send. A request that is too long to run is reserved whole, and only begun."""
+        with self._model.reserve([*others, length]) if length > most else nullcontext():
+            yield length if length <= most else min(most, _CHUNK)
 
     def _with_a_cache(self, length: int) -> Iterator[Agreement]:
         """Just past a limit, the prompt alone would get another regime than the whole request."""
@@ -113,19 +117,21 @@ class Served:
             other = torch.cat([ids[:, :prompt], ids[:, prompt:].flip(1)], 1)
             yield agreement("reused_prefix", length, self._feed(other[:, prompt:], cache), self._feed(other))
 
-    def _in_a_batch(self, length: int) -> Iterator[Agreement]:
-        """A row half as long as its batchmate, and so often of another regime."""
-        short, gap = length // 2, length - length // 2
-        rows = [self._ids[0, :short], self._ids[0, :length]]
-        solo = [self._feed(row[None]) for row in rows]
-        for name, padding, end in (("left_padding", (gap, 0), length), ("right_padding", (0, gap), short)):
+    def _in_a_batch(self, length: int, most: int) -> Iterator[Agreement]:
+        """A row half as long as its batchmate, which is past a regime's limit."""
+        with self._shortened(length, most) as size:
+            rows = [self._ids[0, : size // 2], self._ids[0, :size]]
+            long = self._feed(rows[1][None])
+        short, gap, solo = size // 2, size - size // 2, self._feed(rows[0][None])
+        for name, padding, end in (("left_padding", (gap, 0), size), ("right_padding", (0, gap), short)):
             ids, mask = (
                 torch.stack([pad(first, padding), second])
                 for first, second in (rows, map(torch.ones_like, rows))
             )
             kept = torch.tensor(
-                [*range(end - COMPARED, end), *range(length - COMPARED, length)], device=ids.device
+                [*range(end - COMPARED, end), *range(size - COMPARED, size)], device=ids.device
             )
-            logits = self._model(ids, attention_mask=mask, use_cache=False, logits_to_keep=kept).logits
-            yield agreement(name, length, logits[0, :COMPARED], solo[0])
-        yield agreement("batched", length, logits[1, COMPARED:], solo[1])
+            with self._shortened(length, most, short):
+                logits = self._model(ids, attention_mask=mask, use_cache=False, logits_to_keep=kept).logits
+            yield agreement(name, length, logits[0, :COMPARED], solo)
+        yield agreement("batched", length, logits[1, COMPARED:], long)

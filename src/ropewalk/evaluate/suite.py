@@ -1,6 +1,7 @@
 """The items that base and candidate are both measured on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from ropewalk.corpus.prompts import Prompt, pose
 from ropewalk.corpus.puzzles import make_puzzle
 from ropewalk.corpus.store import Excerpt, Store
 
+_DEPTHS = [DEPTHS[place] for place in (0, 2, 1, 3, 4)]
+
 
 class Question(NamedTuple):
     group: str
@@ -22,8 +25,15 @@ class Question(NamedTuple):
     depth: float
     prompt: Prompt
     control: Prompt | None
+    runs_on: Callable[[int], bool] = lambda _: False
+    """Whether this next token would make the answer part of a longer word or number."""
 
-    def answer(self, loss: float, correct: float, control: float | None = None) -> Answer:
+    def answer(self, result: Sequence[float], control: Sequence[float] | None = None) -> Answer:
+        """Each is a loss, whether greedy decoding gave the answer, and the token that it gave next."""
+
+        def right(found: Sequence[float]) -> bool:
+            return bool(found[1]) and not self.runs_on(int(found[2]))
+
         tokens, size, evidence = self.prompt
         return Answer(
             document=self.group,
@@ -33,9 +43,9 @@ class Question(NamedTuple):
             distance=len(tokens) - size - min((span.start for span in evidence), default=0),
             tokens=len(tokens),
             evidence=[(span.start, span.stop) for span in evidence],
-            correct=bool(correct),
-            loss=loss,
-            control=None if control is None else bool(control),
+            correct=right(result),
+            loss=result[0],
+            control=None if control is None else right(control),
         )
 
 
@@ -48,9 +58,9 @@ class Scene(NamedTuple):
 
 
 def surface_cell(number: int) -> tuple[Task, Distractor, float]:
-    """An order of all cells, of which any first few are spread evenly over each axis."""
+    """An order of all cells, in rounds of every task. The first round has the furthest evidence."""
     rounds, task = divmod(number, len(TASKS))
-    return TASKS[task], DISTRACTORS[(rounds + task) % len(DISTRACTORS)], DEPTHS[number % len(DEPTHS)]
+    return TASKS[task], DISTRACTORS[(rounds + task) % len(DISTRACTORS)], _DEPTHS[rounds % len(_DEPTHS)]
 
 
 def scenes(store: Store, spec: TasksSpec, workload: Workload | None) -> Iterator[Scene]:
@@ -89,6 +99,10 @@ def scenes(store: Store, spec: TasksSpec, workload: Workload | None) -> Iterator
             prompt = Prompt(np.array(own.tokens), own.answer, tuple(range(*span) for span in own.evidence))
             control = Prompt(np.array(own.control), own.answer) if own.control else None
             depth = min((start for start, _ in own.evidence), default=0) / len(own.tokens)
-            groups.setdefault(own.group, []).append(Question(own.group, OWN, "none", depth, prompt, control))
+            groups.setdefault(own.group, []).append(
+                Question(
+                    own.group, OWN, "none", depth, prompt, control, partial(store.codec.joins, own.tokens[-1])
+                )
+            )
     for questions in groups.values():
         yield Scene(questions[0].prompt.tokens, [], questions)

@@ -36,7 +36,7 @@ def ask(
 
     results = runner.results(pieces(), sum(1 for _ in pieces()))
     found = {
-        slot: (values[2 * place], values[2 * place + 1])
+        slot: values[3 * place : 3 * place + 3]
         for row, values in zip(slots, results, strict=True)
         for place, slot in enumerate(row)
     }
@@ -48,12 +48,12 @@ def ask(
         digests.append(tokens_digest(prompt.tokens for prompt in _prompts(scene).values()))
         for place, question in enumerate(questions):
             rope_map, is_passkey = routed(len(question.prompt.tokens)), place < len(scene.passkeys)
-            control = found[number, 2 * place + 1, rope_map][1] if question.control else None
+            control = found[number, 2 * place + 1, rope_map] if question.control else None
             answers["passkeys" if is_passkey else "surface"].append(
-                question.answer(*found[number, 2 * place, rope_map], control)
+                question.answer(found[number, 2 * place, rope_map], control)
             )
             for limit, other in alone.items() if is_passkey else ():
-                answers[limit].append(question.answer(*found[number, 2 * place, other]))
+                answers[limit].append(question.answer(found[number, 2 * place, other]))
     return {
         "items_digest": digest_of(digests),
         "passkeys": answers.pop("passkeys"),

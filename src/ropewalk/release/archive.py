@@ -61,7 +61,7 @@ def plain_path(folder: Path) -> Iterator[Path]:
 @contextmanager
 def cache(project: Project) -> Iterator[Any]:
     from dvc_data.hashfile.db.local import LocalHashFileDB
-    from dvc_objects.fs import localfs
+    from dvc_objects.fs.local import localfs
 
     with plain_path(repository(project) / "cache") as path:
         yield LocalHashFileDB(localfs, str(path / "files" / "md5"), hash_name="md5", type=["reflink", "copy"])
@@ -71,7 +71,7 @@ def store(objects: Any, folder: Path) -> bytes:
     """Copy a verified release's files to a store that lacks them, and return the text of its pointer."""
     from dvc_data.hashfile.build import build
     from dvc_data.hashfile.transfer import transfer
-    from dvc_objects.fs import localfs
+    from dvc_objects.fs.local import localfs
 
     staging, meta, tree = build(objects, str(folder), localfs, "md5")
     if transfer(staging, objects, {tree.hash_info}, shallow=False, hardlink=False).failed:

@@ -40,7 +40,10 @@ def write_export(
             check.explanation for check in verdict.checks if check.alone == regime.limit and not check.passed
         ]
         others = ", ".join(map(format_length, verdict.exportable)) or "none"
-        raise Refusal(f"{subject} failed alone: {'; '.join(failed)}. Lengths that can be exported: {others}.")
+        raise Refusal(
+            f"{subject} failed alone: {'; '.join(failed or verdict.failures)}. "
+            f"Lengths that can be exported: {others}."
+        )
     if verdict and verdict.split != "test":
         raise Refusal(f"{subject} was measured on the {verdict.split} split, not on test.")
     destination = destination.resolve()

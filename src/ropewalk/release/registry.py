@@ -131,7 +131,7 @@ def mirror(seen: Ledger, *, wait: bool = True) -> None:
                 source = f"{run.info.artifact_uri}/{digest}"
             tags = {RELEASE_TAG: digest} | {f"ropewalk.{key}": value for key, value in registration}
             versions[digest] = client.create_model_version(
-                site.name, source, run and run.info.run_id, tags
+                site.name, source, run.info.run_id if run else None, tags
             ).version
         client.set_registered_model_alias(site.name, "live", versions[ledger.live])
         note_mirrored(project, "ledger", ledger.head)

@@ -5,6 +5,7 @@ What is signed is the manifest. It holds the SHA-256 of every other file, so no 
 
 import os
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 
 from ropewalk.contracts.digests import SHORT, file_digest
@@ -40,14 +41,12 @@ def require_trusted(project: Project, bundle: Bundle, signatures: Path | None = 
     from model_signing import verifying
 
     key = site_path(project, name)
-    for signature in sorted((signatures or project.attestations / bundle.digest).glob("*.sig")) or [None]:
-        try:
-            verifier = verifying.Config().use_elliptic_key_verifier(public_key=key)
-        except (OSError, ValueError, AttributeError) as error:
-            raise Refusal(
-                f"The trusted key {key} is not a public elliptic-curve key in PEM: {error}"
-            ) from None
+    try:
+        verifier = verifying.Config().use_elliptic_key_verifier(public_key=key)
+    except (OSError, ValueError, AttributeError) as error:
+        raise Refusal(f"The trusted key {key} is not a public elliptic-curve key in PEM: {error}") from None
+    for signature in (signatures or project.attestations / bundle.digest).glob("*.sig"):
         with suppress(Exception):  # another key's, or damaged; the errors share no class
-            verifier.verify(bundle.folder / MANIFEST, signature)
+            copy(verifier).verify(bundle.folder / MANIFEST, signature)
             return True
     raise Refusal(f"Release {bundle.digest[:SHORT]} is not signed by the trusted key {key.name}.")

@@ -75,8 +75,8 @@ class Spelled:
     @staticmethod
     def section(config: Config, key: str) -> Config:
         """Of a model whose layers differ, the part for those that see the whole context."""
-        found = config.get(key) or {}
-        found = dict(found.get("full_attention", found))
+        given = config.get(key) or {}
+        found: Config = dict(given.get("full_attention", given))
         return {"rope_type": found.pop("type")} | found if "type" in found else found
 
     @property
@@ -209,7 +209,7 @@ def first_difference(one: Spelled, other: Spelled) -> str | None:
     ):
         first, second = one.geometry(length), other.geometry(length)
         rates = np.array([first.frequencies, second.frequencies])
-        if len(apart := np.flatnonzero(~np.isclose(*rates, rtol=_TOLERANCE, atol=1e-20))):
+        if len(apart := np.flatnonzero(~np.isclose(rates[0], rates[1], rtol=_TOLERANCE, atol=1e-20))):
             return (
                 f"At {length:,} tokens, pair {apart[0]} turns by {rates[0, apart[0]]:.6g} and by "
                 f"{rates[1, apart[0]]:.6g} a token."

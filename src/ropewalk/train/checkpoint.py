@@ -41,6 +41,8 @@ def load_checkpoint(path: Path, parameters: dict[str, Tensor], optimizer: optim.
     if not path.exists():
         return 0
     with safe_open(path, framework="pt") as file:
+        if int(found := file.metadata()["format"]) > FORMAT:
+            raise Refusal(f"{path} has format {found}, and this Ropewalk reads up to {FORMAT}. Upgrade it.")
         for name, parameter in parameters.items():
             parameter.copy_(shared_like(parameter, file.get_tensor(f"weight/{name}")))
             optimizer.state[parameter] = {

@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
+from ropewalk.contracts.digests import DigestCache
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import FinetuneSpec, Job, Pipeline, ServingSpec, SuitesSpec
 from ropewalk.contracts.lengths import format_bytes, format_length
@@ -14,6 +16,7 @@ from ropewalk.contracts.settings import Lora
 from ropewalk.workflow.estimates import devices_for, estimate, nodes_for
 from ropewalk.workflow.folder import StageFolder, stage_folders
 from ropewalk.workflow.hardware import Hardware
+from ropewalk.workflow.staleness import Inspector
 
 _MOST_DEVICES = 256
 
@@ -27,6 +30,11 @@ def misfit(job: Job, pipeline: Pipeline, hardware: Hardware) -> str | None:
             return f"resources.sequence_parallel must divide the model's {heads} heads, and is {group}."
     if hardware.gpu_bytes and (wanted := devices_for(job) // nodes_for(job)) > hardware.gpus:
         return f"{job.name} asks for {wanted} GPUs, and there are {hardware.gpus}. Lower resources.devices."
+    slurm, unit = job.local.resources.slurm, estimate(job, pipeline, hardware).unsaved_seconds / 60
+    if slurm and devices_for(job) and unit > slurm.minutes - slurm.warning / 60:
+        return (
+            f"{job.name} saves its work only every {unit:.0f} minutes or so. Raise resources.slurm.minutes."
+        )
     if not (shortage := _shortage(job, pipeline, hardware)):
         return None
     ways = {}
@@ -105,33 +113,55 @@ def _alternatives(job: Job, pipeline: Pipeline, gpu: bool) -> Iterator[tuple[str
 def require_room(stale: Sequence[Job], pipeline: Pipeline, project: Project, elsewhere: bool) -> None:
     """`elsewhere` says that stages may go to machines of which the recipe says nothing."""
     resources = pipeline.resources
-    hardware = Hardware.planned(resources) if resources.slurm else Hardware.here(resources)
+    hardware, free = Hardware.planned(resources), shutil.disk_usage(project.work).free
+    if not resources.slurm and not (here := Hardware.here(resources)).gpus:
+        hardware = replace(here, host_bytes=hardware.host_bytes)
     for job in stale:
         if not elsewhere and (reason := misfit(job, pipeline, hardware)):
             raise Refusal(reason)
-    for job in stale:
-        needed, free = estimate(job, pipeline, hardware).disk_bytes, shutil.disk_usage(project.work).free
-        if needed > free and not StageFolder.of(project, job).attempt():  # else it holds some already
+    kept = 0
+    for job in (
+        job for job in stale if not StageFolder.of(project, job).attempt()
+    ):  # others hold some already
+        need = estimate(job, pipeline, hardware)
+        if kept + need.disk_bytes > free:
+            needs, has = format_bytes(kept + need.disk_bytes), format_bytes(free)
             raise Refusal(
-                f"{job.name} needs about {format_bytes(needed)} of disk, and {format_bytes(free)} is free."
+                f"By the end of {job.name}, the run needs about {needs} of disk, and {has} is free."
             )
+        kept += need.disk_bytes - need.checkpoint_bytes
 
 
-def redone_training(stale: Sequence[Job], project: Project) -> dict[str, tuple[str, float]]:
-    """For each rung that would start anew and has finished before: that result's key, and its seconds."""
-    found = {}
-    for job in stale:
-        if job.spec.kind != "finetune" or StageFolder.of(project, job).attempt():
-            continue
-        finished = [
-            (record.finished, stage)
-            for stage in stage_folders(project, job.name)
-            if (record := stage.record())
-        ]
-        if finished:
-            stage = max(finished, key=lambda each: each[0])[1]
-            events = stage.events().read()
-            gaps = [after.time - before.time for before, after in pairwise(events)]
-            # The median leaves out the time between a kill and the next run.
-            found[job.name] = (stage.relative.name, median(gaps) * events[-1].step if gaps else 0)
+class Redone(NamedTuple):
+    name: str
+    key: str | None
+    """Of the earlier result, if it finished."""
+    seconds: float
+
+
+def redone_training(stale: Sequence[Job], project: Project) -> list[Redone]:
+    """For each rung that would start anew: the longest training that it has had, finished or not."""
+    found, rerun = [], {job.folder for job in stale}
+    with DigestCache(project.digest_cache) as digest:
+        for job in (job for job in stale if job.spec.kind == "finetune"):
+            attempt = StageFolder.of(project, job).attempt()
+            if (
+                attempt
+                and rerun.isdisjoint(job.upstream.values())
+                and attempt.consumed == Inspector(project, digest).consumed(job)
+            ):
+                continue
+            earlier = [
+                Redone(job.name, stage.relative.name if stage.record() else None, _training_seconds(stage))
+                for stage in stage_folders(project, job.name)
+                if stage.record() or stage.saved_work()
+            ]
+            found += sorted(earlier, key=lambda each: each.seconds)[-1:]
     return found
+
+
+def _training_seconds(stage: StageFolder) -> float:
+    """The median leaves out the time between a kill and the next run."""
+    events = stage.events().read()
+    gaps = [after.time - before.time for before, after in pairwise(events)]
+    return median(gaps) * events[-1].step if gaps else 0

@@ -4,6 +4,7 @@ Snakemake's own tests of staleness miss changed content and trip on `touch`. So 
 `ancient`, and a stage reruns only because its record is absent: it has a new key, or was set aside.
 """
 
+import os
 import sys
 import threading
 import time
@@ -65,6 +66,8 @@ class Dag:
             self._pipeline = plan_recipe(
                 project, config.get("recipe", default), as_list(config.get("set", []))
             )
+        if self._pipeline.resources.gpu_memory == 0:
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         self._stale: set[str] = set()
         self._stop = threading.Event()
         if is_main_process:

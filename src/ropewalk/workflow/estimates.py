@@ -47,7 +47,11 @@ class Estimate:
     kv_bytes: int
     """The cache that serving one request of the stage's length would need."""
     disk_bytes: int
+    checkpoint_bytes: int
+    """The part of that which is free again when the stage ends."""
     seconds: float
+    unsaved_seconds: float
+    """The longest piece of work that cannot be resumed."""
 
 
 def devices_for(job: Job) -> int:
@@ -90,8 +94,19 @@ def estimate(job: Job, pipeline: Pipeline, hardware: Hardware) -> Estimate:
                 scoring_work(model, length, length).times(_CHECK_PASSES), precision, devices
             )
             seconds = min(seconds, 60 * minutes + check)
+    unsaved = hardware.seconds(scoring_work(model, length, length), precision, 1)
+    match job.spec:
+        case FinetuneSpec(rung=rung):
+            unsaved = seconds / rung.steps
+        case SearchSpec(search=FastSearch() | Evolved() as search):
+            unsaved *= search.documents
+        case ServingSpec():
+            unsaved = seconds
+    freed = disk - 4 * parameters(model) if job.spec.kind == "finetune" else 0
     seconds += _START_SECONDS + disk / (_TOKENISING_RATE if job.spec.kind == "corpus" else _DISK_RATE)
-    return Estimate(int(memory.device), int(host), cache_bytes(model, length, precision), disk, seconds)
+    return Estimate(
+        int(memory.device), int(host), cache_bytes(model, length, precision), disk, freed, seconds, unsaved
+    )
 
 
 def _work(job: Job, model: Architecture) -> tuple[int, Work]:

@@ -1,10 +1,11 @@
 """From a recipe's `evaluation` and `gates` to the stages that measure and judge a candidate."""
 
 from collections.abc import Callable, Sequence
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
-from ropewalk.contracts.criteria import OWN, SURFACE, TASKS, Gates, Measuring
+from ropewalk.contracts.criteria import DEPTHS, OWN, SURFACE, TASKS, Gates, Measuring
 from ropewalk.contracts.digests import DigestCache
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.evidence import Attachment
@@ -24,7 +25,7 @@ from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.recipe import Corpus, Recipe
 from ropewalk.engine.cost import item_work, parameters
 from ropewalk.workflow.hardware import reference_seconds
-from ropewalk.workflow.inputs import identify_corpus, identify_file
+from ropewalk.workflow.inputs import identify_corpus, identify_file, identify_task
 
 Add = Callable[..., Job]
 _SERVING_LENGTH = 32 * 1024
@@ -65,11 +66,7 @@ def add_examination(
     _require_measurable(recipe.gates, settings, lengths, served)
     on_gpu = parameters(model) > _LARGE_MODEL or recipe.target > _LONG_TARGET
 
-    files = {
-        each.task: identify_file(each.task, "evaluation.suites", digest)
-        for each in settings.suites
-        if each.is_file
-    }
+    files = {each.task: identify_task(each.task, digest) for each in settings.suites if each.is_file}
     suites = [
         each.model_copy(update={"task": files[each.task].content}) if each.is_file else each
         for each in settings.suites
@@ -85,13 +82,14 @@ def add_examination(
         jobs = [add(f"evaluate-{name}", text, (data if settings.other_corpus else plain) | subject)]
         for above, length in zip([0, *lengths], lengths, strict=False):
             fit = int(60 * settings.minutes / reference_seconds(item_work(model, length), on_gpu))
+            fewest = len(TASKS) * (len(DEPTHS) if length <= model.geometry.window else 1)  # for an interval
             spec = TasksSpec(
                 length=length,
                 above=above if settings.questions else 0,
                 split=settings.split,
                 documents=settings.documents,
                 passkeys=settings.target_passkeys if length == recipe.target else settings.passkeys,
-                items=min(max(fit - fit % len(TASKS), len(TASKS)), SURFACE) if settings.minutes else 0,
+                items=min(max(fit - fit % len(TASKS), fewest), SURFACE) if settings.minutes else 0,
                 chat=settings.chat,
                 seed=seed,
             )
@@ -108,7 +106,12 @@ def add_examination(
             jobs.append(
                 add(
                     f"suites-{name}",
-                    SuitesSpec(suites=suites, lengths=taken, seed=seed),
+                    SuitesSpec(
+                        suites=suites,
+                        harness=f"lm-evaluation-harness {version('lm_eval')}",
+                        lengths=taken,
+                        seed=seed,
+                    ),
                     plain | subject,
                     local,
                 )

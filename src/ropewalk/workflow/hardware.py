@@ -80,10 +80,15 @@ def _local_gpus() -> list[int]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible in ("", "-1") or not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    lines = subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
-    found = [int(line) * 2**20 for line in lines if line.strip().isdecimal()]
-    return found[: len(visible.split(","))] if visible else found
+    query = ["nvidia-smi", "--query-gpu=index,uuid,memory.total", "--format=csv,noheader,nounits"]
+    rows = (
+        line.split(", ") for line in subprocess.run(query, capture_output=True, text=True).stdout.splitlines()
+    )
+    gpus, named = [row for row in rows if len(row) == 3 and row[2].isdecimal()], (visible or "").split(",")
+    chosen = [
+        row for row in gpus if row[0] in named or any(name and row[1].startswith(name) for name in named)
+    ]
+    return [int(row[2]) * 2**20 for row in chosen or gpus]  # a MIG slice matches no row
 
 
 @cache

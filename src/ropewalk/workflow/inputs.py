@@ -1,12 +1,16 @@
 """The identity of a recipe's base, corpus and pinned rung: their content, never their paths or times."""
 
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from ropewalk.contracts.criteria import is_task_file
 from ropewalk.contracts.digests import DigestCache, digest_of
 from ropewalk.contracts.document import Document
 from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.files import read_text
 from ropewalk.contracts.jobs import VERSIONS, Local, PinSpec
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import Architecture
@@ -88,3 +92,18 @@ def identify_file(name: str, setting: str, digest: DigestCache) -> Identity:
     if not Path(name).is_file():
         raise Refusal(f"{setting}: there is no file at {name}.")
     return Identity(digest(Path(name)), {name: digest(Path(name))})
+
+
+def identify_task(name: str, digest: DigestCache) -> Identity:
+    """A task file of lm-evaluation-harness, with the data, includes and Python modules that it names."""
+    files, waiting = identify_file(name, "evaluation.suites", digest).files, [Path(name)]
+    while waiting:
+        path = waiting.pop()
+        for word in map(
+            "".join, re.findall(r"""'([^'\n]+)'|"([^"\n]+)"|([^\s'",\[\]{}]+)""", read_text(path))
+        ):
+            for found in (path.parent / word, path.parent / f"{word.rpartition('.')[0]}.py"):
+                if os.path.isfile(found) and str(found) not in files:  # noqa: PTH113  (any text may be here)
+                    files[str(found)] = digest(found)
+                    waiting += [found] if is_task_file(found.name) else []
+    return Identity(digest_of(sorted(files.values())), files)

@@ -87,7 +87,10 @@ def _thread_limits(threads: int) -> dict[str, str]:
 
 def _go_on_in_another_job(stage: StageFolder, progressed: bool) -> None:
     if not progressed:
-        stage.fail("It saved nothing within a job's time. Raise resources.slurm.minutes or warning_seconds.")
+        stage.fail(
+            "It saved nothing within a job's time. Raise resources.slurm.minutes, "
+            "and lower gpu_tflops so that more is asked for."
+        )
     elif objection := slurm.requeue():
         stage.fail(f"It reached its time limit, and Slurm would not queue it again ({objection}). Run again.")
     else:

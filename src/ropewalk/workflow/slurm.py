@@ -37,10 +37,10 @@ def request(job: Job, pipeline: Pipeline) -> dict[str, Any]:
     hardware = Hardware.planned(resources)
     need, nodes = estimate(job, pipeline, hardware), nodes_for(job)
     per_node = devices_for(job) // nodes
-    minutes = max(_FEWEST_MINUTES, math.ceil((_TIME_MARGIN * need.seconds + slurm.warning) / 60))
+    minutes = math.ceil(max(_FEWEST_MINUTES, _TIME_MARGIN * need.seconds / 60) + slurm.warning / 60)
     gpus = per_node if hardware.gpu_bytes else 0
     return {
-        "runtime": min(minutes, slurm.minutes),
+        "runtime": slurm.minutes if job.spec.kind == "suites" else min(minutes, slurm.minutes),
         "mem_mb": int(min(_MEMORY_MARGIN * need.host_bytes + 2**30, hardware.host_bytes) / 2**20),
         "nodes": nodes,
         "tasks": nodes,

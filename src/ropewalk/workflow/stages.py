@@ -26,7 +26,7 @@ from ropewalk.contracts.results import PrecisionChoice
 from ropewalk.contracts.settings import FastSearch, Scored, Split
 from ropewalk.workflow.estimates import COMPARED_LENGTH
 from ropewalk.workflow.examination import add_examination, add_workload
-from ropewalk.workflow.folder import StageFolder, stage_folders
+from ropewalk.workflow.folder import JOB, StageFolder, stage_folders
 from ropewalk.workflow.hardware import Hardware
 from ropewalk.workflow.inputs import identify_base, identify_corpus, identify_pin
 from ropewalk.workflow.work.context import PRECISION
@@ -73,10 +73,7 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
     data = {"base": base, "corpus": add("corpus", corpus_spec, {"base": base}, Local(files=text.files))}
     workload = add_workload(add, recipe, base, digest)
     chosen_by: dict[str, Job] = {}
-    # A project that has chosen keeps its keys, even when it is planned on a machine with no GPU.
-    if recipe.precision == "auto" and (
-        stage_folders(project, "precision") or Hardware.planned(recipe.resources).gpu_bytes
-    ):
+    if recipe.precision == "auto" and _chooses_precision(project, base, recipe):
         chosen_by = {"precision": add("precision", PlainSpec(kind="precision"), data)}
         data |= chosen_by
         choice = StageFolder.of(project, chosen_by["precision"]).out / PRECISION
@@ -120,6 +117,20 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
         rest = [] if until == "check" else [job for job in chosen if job.name not in first]
         chosen = [*first.values(), add("check", CheckSpec(needs=needs), first), *rest]
     return Pipeline(recipe=name, key=last.key, jobs=chosen, architecture=architecture, precision=precision)
+
+
+def _chooses_precision(project: Project, base: Job, recipe: Recipe) -> bool:
+    """A project keeps the way that it began with, so that moving it to or from a GPU redoes no training."""
+
+    def begun(name: str) -> bool:
+        paths = (
+            stage.path / JOB for stage in stage_folders(project, name) if stage.attempt() or stage.record()
+        )
+        return any(Job.read(path).upstream["base"] == base.folder for path in paths)
+
+    return begun("precision") or bool(
+        Hardware.planned(recipe.resources).gpu_bytes and not begun("finetune-*")
+    )
 
 
 def _ancestry(jobs: list[Job], name: str | None) -> list[Job]:

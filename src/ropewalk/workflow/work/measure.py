@@ -16,7 +16,7 @@ from ropewalk.engine.model import Engine
 from ropewalk.engine.ranks import spread
 from ropewalk.engine.requests import Router
 from ropewalk.engine.stock import against_stock
-from ropewalk.evaluate.harness import harness_version, run_suites
+from ropewalk.evaluate.harness import run_suites
 from ropewalk.evaluate.leakage import leaked_shares
 from ropewalk.evaluate.passes import Examinee, Runner, tokens_digest
 from ropewalk.evaluate.serving import Served
@@ -128,4 +128,4 @@ def _suites(subject: _Subject, spec: SuitesSpec) -> SuiteScores:
     model, files = Router(subject.engine(), subject.position).install(), subject.context.job.local.tasks
     suites = [suite.model_copy(update={"task": files.get(suite.task, suite.task)}) for suite in spec.suites]
     scores = run_suites(model, load_tokenizer(subject.folder), suites, spec.lengths, spec.seed)
-    return SuiteScores(model_digest=subject.digest, harness=harness_version(), scores=scores)
+    return SuiteScores(model_digest=subject.digest, harness=spec.harness, scores=scores)
