@@ -20,7 +20,7 @@ from ropewalk.release import lifecycle, transfer
 from ropewalk.release.bundle import verify
 from ropewalk.release.garbage import remove_releases
 from ropewalk.release.ledger import Ledger
-from ropewalk.release.shelf import restored
+from ropewalk.release.shelf import restored, stocking
 
 pytestmark = [pytest.mark.usefixtures("no_mlflow"), pytest.mark.filterwarnings("ignore:.*fork")]
 
@@ -64,7 +64,7 @@ def test_a_fault_at_every_change_to_the_disk(tmp_path, monkeypatch, command, fau
         assert lifecycle.repair(project).live == shelves.served(project)
         if old == new or shelves.served(project) == old:
             work(project)
-        with lifecycle.locked(project) as ledger:
+        with stocking(project), lifecycle.locked(project) as ledger:
             assert shelves.served(project) == ledger.live == new
             assert not [*project.ledger.glob("[.i]*"), *project.releases.glob("*.draft")]
             for digest in {new, ledger.resolve("latest")}:  # DVC's copies are whole too

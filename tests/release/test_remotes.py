@@ -141,7 +141,7 @@ def test_gc_keeps_what_is_needed_and_a_rollback_falls_back_on_the_remote(tmp_pat
     assert lifecycle.rollback(project).after.live == shelves.served(project) == digests[1]
     configure(project)
     shutil.rmtree(project.releases / digests[0])
-    with pytest.raises(Refusal, match="nor a remote has a good copy"):
+    with pytest.raises(Refusal, match="No good copy"):
         lifecycle.rollback(project)
     assert shelves.served(project) == digests[1]
 
@@ -197,7 +197,15 @@ def test_the_project_s_own_hook_is_told_what_to_serve_and_status_shows_its_failu
     configure(project, deploy=[sys.executable, "-c", script, "$HOME; a b"])
     assert lifecycle.promote(project, digests[1], reason="longer").hook_error is None
     called = json.loads((project.root / "called").read_text())
-    assert called == ["$HOME; a b", str(project.releases / digests[1]), "--max-model-len", "200", "default"]
+    assert called == [
+        "$HOME; a b",
+        str(project.releases / digests[1]),
+        "--max-model-len",
+        "200",
+        "--dtype",
+        "float32",
+        "default",
+    ]
 
     (project.root / "broken").touch()
     assert "hook failed: it exited with status 1" in tiny.cli(project.root, "rollback", ok=False).stderr
@@ -212,3 +220,38 @@ def test_the_project_s_own_hook_is_told_what_to_serve_and_status_shows_its_failu
     transfer.pull(replica := Project(tmp_path / "replica"), str(tmp_path / "remote"))
     lifecycle.promote(replica, digests[1])
     assert not (replica.root / "called").exists()
+
+
+def test_backups_heal_and_gc_spares_one_whose_pointer_is_lost(tmp_path):
+    project, (digest,) = shelves.stocked(tmp_path, 1)
+    transfer.push(project, str(remote := tmp_path / "remote"))
+    stored(remote, b"weights 0").unlink()
+    assert transfer.push(project, str(remote)).releases == [digest] and stored(remote, b"weights 0").exists()
+
+    (copy := stored(project.releases / ".dvc" / "cache", b"weights 0")).unlink()
+    copy.write_text("rotten")
+    copy.chmod(0o444)
+    lifecycle.restore(project, None)
+    (project.releases / f"{digest}.dvc").write_text("")
+    remove_releases(project, [])
+    shutil.rmtree(project.releases / digest)
+    assert lifecycle.restore(project, "live") == [shelves.served(project)]
+
+
+def test_a_hook_may_roll_back_and_neither_a_download_nor_a_typo_blocks_a_rollback(tmp_path):
+    project, digests = shelves.stocked(tmp_path, 2)
+    script = (
+        f'echo $ROPEWALK_RELEASE >> calls; [ $ROPEWALK_RELEASE = {digests[0]} ] || "$0" -m ropewalk rollback'
+    )
+    configure(project, deploy=["sh", "-c", script, sys.executable])
+    lifecycle.promote(project, digests[1])
+    assert (project.root / "calls").read_text().split() == digests[::-1] and hook_fault(
+        Ledger(project)
+    ) is None
+
+    configure(project)
+    lifecycle.promote(project, digests[1])
+    configure(project, mlflow="localhost:5000")
+    with project.lock("shelf"):
+        assert "mlflow" in lifecycle.rollback(project).hook_error
+    assert shelves.served(project) == digests[0]

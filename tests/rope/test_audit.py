@@ -132,3 +132,19 @@ def test_a_release_passes_its_own_audit(finished):
     status = tiny.cli_json(finished, "status")["releases"]
     found = tiny.cli_json(finished, "audit", status[1]["path"], "--against", status[0]["path"])
     assert {each["severity"] for each in found["findings"]} == {"info"} and found["same_phases"] is False
+
+
+def test_a_model_whose_layers_differ(read):
+    gemma = {
+        "model_type": "gemma3_text",
+        "hidden_size": 2560,
+        "num_attention_heads": 8,
+        "num_hidden_layers": 34,
+    }
+    config, _ = read(text_config=gemma, torch_dtype="bfloat16")
+    found, findings = audit(config, None)
+    assert (found.rotary_width, found.kv_bytes_per_token) == (256, 34 * 2 * 4 * 256 * 2)
+    assert {each.severity for each in findings} == {"info"}
+    assert "sliding layers" in first_difference(
+        config, read(text_config=gemma | {"rope_local_base_freq": 1e6})[0]
+    )

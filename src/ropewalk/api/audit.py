@@ -20,9 +20,17 @@ def read_checkpoint(model: str) -> tuple[Spelled, float | None]:
     raw = read_json(path)
     if not isinstance(raw, dict):
         raise Refusal(f"{path} is not a model's config.")
-    raw, defaults = raw.get("text_config") or raw, {}
+    stored = {key: raw[key] for key in ("dtype", "torch_dtype") if key in raw}
+    raw, defaults = stored | (raw.get("text_config") or raw), {}
     with suppress(Exception):  # a type that transformers lacks, or whose class needs arguments
-        defaults = transformers.CONFIG_MAPPING[raw["model_type"]]().to_dict()
+        kind = transformers.CONFIG_MAPPING[raw["model_type"]]
+        # Sizes that the class derives from others are left to be derived from this config's.
+        declared = {
+            key: getattr(kind, key, None) for key in ("head_dim", "num_key_value_heads", "layer_types")
+        }
+        defaults = kind().to_dict() | {
+            key: None if isinstance(each, property) else each for key, each in declared.items()
+        }
     return Spelled(raw, defaults), _tokenizer_limit(path.with_name("tokenizer_config.json"))
 
 

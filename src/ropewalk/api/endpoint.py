@@ -5,13 +5,14 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
 import torch
 
-from ropewalk.api.load import serve
+from ropewalk.api.load import continuation, serve
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.journal import Event, Report
 from ropewalk.contracts.lengths import format_length
@@ -43,7 +44,9 @@ class Server:
     def __init__(self, url: str, model: str | None) -> None:
         try:
             self.url = without_password(url).partition("?")[0].rstrip("/").removesuffix("/v1")
-            key = os.environ.get("ROPEWALK_API_KEY")
+            key = os.environ.get("ROPEWALK_API_KEY", "").strip()
+            if not (key.isascii() and key.isprintable()):  # the client's own error would print it
+                raise Refusal("ROPEWALK_API_KEY holds a character that no header can.")
             headers = {"Authorization": f"Bearer {key}"} if key else {}
             self._client = httpx.Client(
                 base_url=f"{self.url}/v1", headers=headers, timeout=httpx.Timeout(_SECONDS, connect=10)
@@ -61,6 +64,8 @@ class Server:
                 f"The server lists {len(names)} models. Name one with --model: {', '.join(names[:9])}"
             )
         self._model, self.last_error = model or names[0], ""
+        # vLLM and SGLang would take a penalty from the checkpoint's generation config. Others reject the key.
+        self._unpenalised = {"repetition_penalty": 1.0}
 
     def complete(self, prompt: str) -> Reply:
         began, body = (
@@ -68,7 +73,14 @@ class Server:
             {"model": self._model, "prompt": prompt, "max_tokens": _NEW_TOKENS, "temperature": 0},
         )
         try:
-            response = self._client.post("completions", json=body)
+            response = self._client.post("completions", json=body | self._unpenalised)
+            if (
+                response.status_code in (400, 422)
+                and "repetition_penalty" in response.text
+                and self._unpenalised
+            ):
+                self._unpenalised = {}
+                return self.complete(prompt)
             if response.is_success:
                 found = response.json()
                 return Reply(
@@ -111,17 +123,17 @@ class Reference:
         """Whether `text` is the release's greedy completion, or leaves it first at a near tie."""
         with self._model.reserve(self._regime.limit):
             output = greedy(self._model, torch.tensor([ids], device=self._model.device), _NEW_TOKENS)
-        ours, text = output.sequences[0, len(ids) :].tolist(), text.strip()
-
-        def spelled(tokens: list[int]) -> str:
-            return str(self.tokenizer.decode(tokens, skip_special_tokens=True).strip())
-
+        ours = output.sequences[0, len(ids) :].tolist()
+        spelled = partial(continuation, self.tokenizer, ids)
+        if spelled(ours)[:1] == " " != text[:1]:  # some servers drop the first token's space
+            text = f" {text}"
         if spelled(ours) == text:
             return True
         step = max(step for step in range(len(ours)) if text.startswith(spelled(ours[:step])))
-        logits = output.logits[step][0]
+        logits, common = output.logits[step][0], spelled(ours[:step])
         tied = set((logits >= logits.max() - _TIE).nonzero()[:, 0].tolist()) - {ours[step]}
-        return any(text.startswith(spelled([*ours[:step], token])) for token in tied)
+        others = (spelled([*ours[:step], token]) for token in tied)
+        return any(text == other if other == common else text.startswith(other) for other in others)
 
 
 def check_endpoint(

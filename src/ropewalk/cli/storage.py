@@ -9,6 +9,7 @@ from ropewalk.cli.output import AsJson, print_json
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.files import discard, remove
 from ropewalk.contracts.lengths import format_bytes
+from ropewalk.contracts.project import STAGES
 
 if TYPE_CHECKING:
     from ropewalk.release.transfer import Moved
@@ -81,7 +82,7 @@ def gc(
         if agreed:
             releases = remove_releases(project, releases)
             for stage in leftovers:
-                discard(stage.path, project.work)
+                discard(stage.path, project.root / STAGES)
     if as_json:
         print_json(
             {
@@ -102,17 +103,19 @@ def gc(
 
 
 @app.command()
-def repair(context: typer.Context, as_json: AsJson = False) -> None:
-    """Restore from DVC what is served or can be rolled back to, and rebuild MLflow's registry."""
+def repair(
+    context: typer.Context,
+    ref: Annotated[str | None, typer.Argument(metavar="[REF]", help="Default: all that are needed.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Restore releases from DVC, renew DVC's copies, and rebuild MLflow's registry."""
     from ropewalk.release import lifecycle
-    from ropewalk.release.shelf import restored
 
     project = context.obj
-    with lifecycle.locked(project) as ledger:
-        needed = [restored(project, digest).digest for digest in sorted(ledger.needed)]
+    needed = lifecycle.restore(project, ref)
     remove(project.mlflow_markers)
-    lifecycle.repair(project)
+    ledger = lifecycle.repair(project)
     if as_json:
         print_json({"live": ledger.live, "intact": needed})
     else:
-        print(f"The {len(needed)} release(s) that are served or can be rolled back to are intact.")
+        print(f"Intact: {', '.join(digest[:SHORT] for digest in needed)}.")

@@ -16,7 +16,8 @@ FILE = "ropewalk-project.yaml"
 
 def without_password(url: str) -> str:
     """A URL ends up in logs and in evidence."""
-    if urlsplit(url).password:
+    parts = urlsplit(url)
+    if parts.password or (parts.username and parts.scheme in ("http", "https")):
         raise ValueError("a URL must hold no password; give credentials in the environment")
     return url
 

@@ -4,6 +4,7 @@
 releases hold it. The pointer files are written here, because DVC's own writes are not atomic.
 """
 
+import hashlib
 import os
 import re
 import tempfile
@@ -83,18 +84,44 @@ def store(objects: Any, folder: Path) -> bytes:
 
 
 def archive(project: Project, folder: Path) -> None:
-    """The caller holds the ledger's lock, and has verified the release."""
+    """The caller is stocking the shelf, and has verified the release."""
     with cache(project) as objects:
-        write_bytes(pointer(project, folder.name), store(objects, folder))
+        text = store(objects, folder)
+        # DVC trusts an object that it already has, however it has been damaged since.
+        for _ in range(2):  # the list of files first, if that is damaged, and then the files
+            if damaged := [path for path in _paths(objects, text) if not _holds_its_digest(Path(path))]:
+                for path in damaged:
+                    Path(path).unlink(missing_ok=True)
+                store(objects, folder)
+            else:
+                break
+        write_bytes(pointer(project, folder.name), text)
 
 
-def _members(objects: Any, pointer_text: bytes) -> tuple[str, list[_Member]]:
+def _holds_its_digest(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return (path.parent.name + path.name).startswith(hashlib.file_digest(file, "md5").hexdigest())
+    return False
+
+
+def _paths(objects: Any, pointer_text: bytes) -> list[str]:
+    """Of a release's objects, as far as they can be known."""
+    oids = _TREE.findall(pointer_text.decode(errors="replace"))
+    with suppress(Refusal, FileNotFoundError):
+        oids += [member.md5 for member in _members(objects, pointer_text)]
+    return list(map(objects.oid_to_path, oids))
+
+
+def is_complete(objects: Any, pointer_text: bytes) -> bool:
+    paths = _paths(objects, pointer_text)
+    return len(paths) > 1 and all(map(objects.fs.exists, paths))
+
+
+def _members(objects: Any, pointer_text: bytes) -> list[_Member]:
     if not (tree := _TREE.search(pointer_text.decode(errors="replace"))):
         raise Refusal("A release's DVC pointer is damaged.")
     try:
-        return tree[1], TypeAdapter(list[_Member]).validate_json(
-            objects.fs.cat_file(objects.oid_to_path(tree[1]))
-        )
+        return TypeAdapter(list[_Member]).validate_json(objects.fs.cat_file(objects.oid_to_path(tree[1])))
     except ValidationError as error:
         raise Refusal(
             f"DVC's list of a release's files is damaged, or names one outside it: "
@@ -104,19 +131,22 @@ def _members(objects: Any, pointer_text: bytes) -> tuple[str, list[_Member]]:
 
 def copy_out(objects: Any, pointer_text: bytes, folder: Path) -> None:
     """The caller verifies what arrives."""
-    for member in _members(objects, pointer_text)[1]:
+    for member in _members(objects, pointer_text):
         (folder / member.relpath).parent.mkdir(parents=True, exist_ok=True)
         objects.fs.get_file(objects.oid_to_path(member.md5), str(folder / member.relpath))
 
 
-def sweep(project: Project) -> None:
-    """Remove from the cache what no pointer needs. The caller holds the ledger's lock."""
+def is_archived(project: Project, release: str) -> bool:
     with cache(project) as objects:
-        used: set[str] = set()
-        for path in project.releases.glob("?*.dvc"):
-            with suppress(FileNotFoundError):  # nothing of it can be restored anyway
-                tree, members = _members(objects, path.read_bytes())
-                used |= {tree, *(member.md5 for member in members)}
+        return (path := pointer(project, release)).exists() and is_complete(objects, path.read_bytes())
+
+
+def sweep(project: Project) -> None:
+    """Remove from the cache what no pointer needs. The caller is stocking the shelf."""
+    with cache(project) as objects:
+        used = {
+            path for each in project.releases.glob("?*.dvc") for path in _paths(objects, each.read_bytes())
+        }
         for path in Path(objects.path).glob("*/*"):
-            if path.parent.name + path.name not in used:
+            if str(path) not in used:
                 path.unlink()

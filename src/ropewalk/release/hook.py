@@ -1,12 +1,18 @@
 """The project's deploy hook: the program that makes its servers follow the ledger."""
 
 import os
+import signal
 import subprocess
 
+from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.history import Deployment
+from ropewalk.contracts.manifest import Manifest
 from ropewalk.contracts.project import Project
-from ropewalk.contracts.site import read_site
+from ropewalk.contracts.site import Site, read_site
+from ropewalk.release.bundle import MANIFEST
 from ropewalk.release.ledger import Ledger
+
+_CALLER = "ROPEWALK_PROJECT"
 
 
 def deploy(project: Project) -> str | None:
@@ -15,41 +21,59 @@ def deploy(project: Project) -> str | None:
     Calls take turns, and each deploys what the ledger then says, so the last one is never out of date.
     The ledger is not locked meanwhile: a hook that hangs does not hold up a rollback's switch.
     """
-    site = read_site(project)
-    if not site.deploy:
-        return None
-    with project.lock("deploy"):
-        ledger = Ledger(project)
-        routing, trial = ledger.routing, ledger.routing.trial
-        release = trial.release if trial else routing.live
-        serving = [
-            str(project.releases / release),
-            "--max-model-len",
-            str(ledger.releases[release].max_length),
-        ]
-        told = {
-            "ROPEWALK_RELEASE": release,
-            "ROPEWALK_STEP": trial.step if trial else "default",
-            "ROPEWALK_LIVE": routing.live,
-        }
-        Deployment(routing=routing, error="it has not finished").write(project.deployment)
-        try:
-            command = [*map(os.path.expanduser, site.deploy), *serving]
-            code = subprocess.run(
-                command,
-                cwd=project.root,
-                env=os.environ | told,
-                stdin=subprocess.DEVNULL,
-                stdout=2,
-                timeout=site.deploy_seconds,
-            ).returncode
-            error = f"it exited with status {code}" if code else None
-        except subprocess.TimeoutExpired:
-            error = f"it took more than {site.deploy_seconds:g} s"
-        except OSError as cause:
-            error = f"{site.deploy[0]} cannot be run: {cause.strerror}"
-        Deployment(routing=routing, error=error).write(project.deployment)
-        return error
+    try:
+        site = read_site(project)
+        if not site.deploy or os.environ.get(_CALLER) == str(project.root):  # the hook itself rolled back
+            return None
+        with project.lock("deploy"):
+            deployed, error = None, None
+            while (ledger := Ledger(project)).routing != deployed:
+                deployed = ledger.routing
+                Deployment(routing=deployed, error="it has not finished").write(project.deployment)
+                Deployment(routing=deployed, error=(error := _call(ledger, site))).write(project.deployment)
+            return error
+    except Refusal as refusal:
+        return str(refusal).rstrip(".")
+
+
+def _call(ledger: Ledger, site: Site) -> str | None:
+    project, live, trial = ledger.project, ledger.routing.live, ledger.routing.trial
+    folder = project.releases / (trial.release if trial else live)
+    manifest = Manifest.read(folder / MANIFEST)
+    serving = [
+        str(folder),
+        "--max-model-len",
+        str(manifest.position_contract.target.limit),
+        "--dtype",
+        manifest.runtime_contract.cache_dtype,
+    ]
+    told = {
+        "ROPEWALK_RELEASE": folder.name,
+        "ROPEWALK_STEP": trial.step if trial else "default",
+        "ROPEWALK_LIVE": live,
+        _CALLER: str(project.root),
+    }
+    command = [*map(os.path.expanduser, site.deploy), *serving]
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=project.root,
+            env=os.environ | told,
+            stdin=subprocess.DEVNULL,
+            stdout=2,
+            start_new_session=True,
+        )
+    except OSError as cause:
+        return f"{site.deploy[0]} cannot be run: {cause.strerror}"
+    try:
+        code = process.wait(site.deploy_seconds)
+    except subprocess.TimeoutExpired:
+        return f"it took more than {site.deploy_seconds:g} s"
+    finally:
+        if process.poll() is None:  # with its children, which could otherwise deploy after a later call
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+    return f"it exited with status {code}" if code else None
 
 
 def hook_fault(ledger: Ledger) -> str | None:

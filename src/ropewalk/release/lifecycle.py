@@ -25,7 +25,7 @@ from ropewalk.release.hook import deploy
 from ropewalk.release.ledger import Ledger, settle
 from ropewalk.release.registry import mirror
 from ropewalk.release.rollout import take_step
-from ropewalk.release.shelf import install, intact, restored
+from ropewalk.release.shelf import install, intact, restored, stocking
 from ropewalk.release.signatures import require_trusted, sign
 
 
@@ -37,12 +37,10 @@ class Switch(NamedTuple):
 
 @contextmanager
 def locked(project: Project, timeout: float = -1) -> Iterator[Ledger]:
-    read_site(project)  # so that a fault in it stops a command before it changes anything
     with project.lock("ledger").acquire(timeout=timeout):
         if project.live.exists() and not project.live.is_symlink():
             raise Refusal(f"{project.live} must be a symbolic link that Ropewalk keeps. Move it away.")
-        for folder in (project.ledger, project.releases):
-            remove_drafts(folder)
+        remove_drafts(project.ledger)
         settle(project)
         ledger = Ledger(project)
         _relink(ledger)
@@ -71,16 +69,29 @@ def repair(project: Project) -> Ledger:
     return ledger
 
 
+def restore(project: Project, ref: str | None) -> list[str]:
+    """Make whole this release, or else every needed one, and then DVC's copy of it."""
+    with stocking(project):
+        with locked(project) as ledger:
+            bundles = [
+                restored(project, each) for each in sorted([ledger.resolve(ref)] if ref else ledger.needed)
+            ]
+        for bundle in bundles:
+            archive(project, bundle.folder)
+    return [bundle.digest for bundle in bundles]
+
+
 def register(project: Project, releases: Sequence[Sequence[Path]]) -> None:
     """Each release is the folders whose files make it, with the one that holds the manifest last."""
-    with locked(project) as ledger:
+    with stocking(project):
         for parts in releases:
             digest = file_digest(parts[-1] / MANIFEST)
             bundle = intact(project, digest) or install(project, digest, partial(_copy, parts))
             archive(project, bundle.folder)
             if key := read_site(project).signing_key:
                 sign(project, bundle, site_path(project, key))
-            ledger.register(digest, bundle.registration)
+            with locked(project) as ledger:
+                ledger.register(digest, bundle.registration)
     mirror(ledger)
 
 

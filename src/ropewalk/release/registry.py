@@ -109,8 +109,9 @@ def _stamp(project: Project, state: object) -> bytes:
 def mirror(seen: Ledger, *, wait: bool = True) -> None:
     """One version for each release, and the alias `live`, as the ledger is once it is this caller's turn."""
     project = seen.project
-    if not seen.entries or is_mirrored(project, "ledger", seen.head):
-        return
+    with suppress(Refusal):  # faulty settings are reported below, and must not block a rollback
+        if not seen.entries or is_mirrored(project, "ledger", seen.head):
+            return
     with tolerating_mlflow(), suppress(Timeout), project.lock("registry").acquire(timeout=-1 if wait else 0):
         ledger, (client, experiment), site = Ledger(project), open_store(project), read_site(project)
         if not client.search_registered_models(f"name = '{site.name}'"):

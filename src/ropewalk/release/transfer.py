@@ -7,13 +7,13 @@ from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import write_bytes
 from ropewalk.contracts.project import Project
-from ropewalk.release.archive import archive, pointer, store
+from ropewalk.release.archive import archive, is_complete, pointer, store
 from ropewalk.release.bundle import Bundle, verify
 from ropewalk.release.ledger import Ledger, entry_name
 from ropewalk.release.lifecycle import locked
 from ropewalk.release.registry import mirror
 from ropewalk.release.remote import Remote, open_remote
-from ropewalk.release.shelf import from_remote, install, intact
+from ropewalk.release.shelf import from_remote, install, intact, stocking
 from ropewalk.release.signatures import require_trusted
 
 _ATTESTATION = re.compile(r"[\w-]+\.(sig|json)")
@@ -49,7 +49,10 @@ def push(project: Project, name: str | None) -> Moved:
         there = remote.names("releases")
         for digest in ledger.releases:
             folder = project.releases / digest
-            if f"{digest}.dvc" not in there and (digest in needed or folder.exists()):
+            lacking = f"{digest}.dvc" not in there
+            if digest in needed and not lacking:
+                lacking = not is_complete(remote.objects, remote.read(f"releases/{digest}.dvc"))
+            if lacking and (digest in needed or folder.exists()):
                 remote.create(f"releases/{digest}.dvc", store(remote.objects, verify(folder, digest).folder))
                 sent.append(digest)
             if paths := sorted((project.attestations / digest).glob("[!.]*")):
@@ -65,8 +68,9 @@ def push(project: Project, name: str | None) -> Moved:
 def pull(project: Project, name: str | None) -> Moved:
     """Takes the releases that are new, and any that is needed and is missing or damaged here."""
     received = []
-    with open_remote(project, name) as remote, locked(project) as ledger:
-        known, ours = set(ledger.releases), len(ledger.entries)
+    with open_remote(project, name) as remote, stocking(project):
+        ledger = Ledger(project)
+        head, known, ours = ledger.head, set(ledger.releases), len(ledger.entries)
         if not (theirs := _remote_length(remote, ledger)):
             raise Refusal("The remote holds no releases.")
         for file in map(entry_name, range(ours, theirs)):
@@ -77,8 +81,13 @@ def pull(project: Project, name: str | None) -> Moved:
                 remote, ledger, digest
             ):
                 received.append(digest)
-        if theirs > ours:
-            ledger.commit_followed(ours)
+        with locked(project) as now:
+            if now.head != head:
+                raise Refusal("The ledger changed during the pull, which changed nothing in it. Pull again.")
+            if theirs > ours:
+                for number in range(ours, theirs):
+                    now.follow(ledger.stored[number], "the remote", entry_name(number))
+                now.commit_followed(ours)
     mirror(ledger)
     return Moved(received, max(theirs - ours, 0), ledger.live)
 

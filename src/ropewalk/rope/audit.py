@@ -132,7 +132,7 @@ def _scaling(config: Spelled) -> Found:
             "warning",
             f"Interpolating every pair by {factor:g} blurs neighbouring tokens, unless it was trained so.",
         )
-    if rope.get("beta_fast", 32) < rope.get("beta_slow", 1) or rope.get("high_freq_factor", 4) <= rope.get(
+    if rope.get("beta_fast", 32) < rope.get("beta_slow", 1) or rope.get("high_freq_factor", 4) < rope.get(
         "low_freq_factor", 1
     ):
         yield "error", "Its ramp is reversed: fast pairs are compressed, and slow ones left as they were."
@@ -197,11 +197,12 @@ def _reach(config: Spelled, geometry: Reconstruction, tokenizer_limit: float | N
         config.raw.get("sliding_window", config.get("sliding_window")),
         config.get("layer_types") or (),
     )
-    if window and window < longest and config.get("use_sliding_window") is not False:
+    if isinstance(window, int) and 0 < window < longest and config.get("use_sliding_window") is not False:
         some = (
             "full_attention" in kinds
             or config.get("sliding_window_pattern")
             or config.get("max_window_layers")
+            or config.local_theta
         )
         yield (
             "info" if some else "warning",
@@ -219,6 +220,6 @@ def _reach(config: Spelled, geometry: Reconstruction, tokenizer_limit: float | N
     if geometry.kv_bytes_per_token:
         yield (
             "info",
-            f"One request of {longest:,} tokens needs a KV cache of "
+            f"One request of {longest:,} tokens needs a KV cache of up to "
             f"{format_bytes(geometry.kv_bytes_per_token * longest)}.",
         )

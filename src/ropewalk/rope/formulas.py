@@ -91,7 +91,7 @@ def yarn(geometry: Geometry, s: float) -> RopeMap:
 
 def llama3(geometry: Geometry, s: float, low: float = 1, high: float = 4) -> RopeMap:
     """Llama 3.1's bands: the ramp is linear in turns, from `low` to `high`."""
-    return to_map(_blend((turns(geometry) - low) / (high - low), s))
+    return to_map(_blend((turns(geometry) - low) / max(high - low, 1e-9), s))
 
 
 def giraffe_power(geometry: Geometry, _: float) -> RopeMap:

@@ -26,6 +26,18 @@ _LEARNED = (
     "electra",
     "albert",
 )
+_INTERLEAVED = (
+    "gptj",
+    "codegen",
+    "cohere",
+    "cohere2",
+    "glm",
+    "glm4",
+    "deepseek_v2",
+    "llama4_text",
+    "helium",
+    "ernie4_5",
+)
 _ALIASES = {
     "hidden_size": ("n_embd", "d_model", "dim"),
     "num_attention_heads": ("n_head", "n_heads"),
@@ -58,6 +70,7 @@ class Reconstruction(Strict):
     cache_identity: str | None = None
     """Keys that were cached under one config can serve another only if theirs are equal."""
     kv_bytes_per_token: int | None = None
+    """If every layer keeps every token."""
 
 
 class Spelled:
@@ -67,15 +80,17 @@ class Spelled:
         self.raw, self._defaults = raw, defaults
 
     def get(self, key: str) -> Any:
-        # A class's own head size and count of key heads follow from sizes that this config may change.
-        sources = (self.raw,) if key in ("head_dim", "num_key_value_heads") else (self.raw, self._defaults)
-        values = (source.get(name) for source in sources for name in (key, *_ALIASES.get(key, ())))
+        values = (
+            source.get(name)
+            for source in (self.raw, self._defaults)
+            for name in (key, *_ALIASES.get(key, ()))
+        )
         return next((value for value in values if value is not None), None)
 
     @staticmethod
     def section(config: Config, key: str) -> Config:
         """Of a model whose layers differ, the part for those that see the whole context."""
-        given = config.get(key) or {}
+        given: Config = config.get(key) or {}
         found: Config = dict(given.get("full_attention", given))
         return {"rope_type": found.pop("type")} | found if "type" in found else found
 
@@ -116,6 +131,8 @@ class Spelled:
             rope["rope_type"] == "yarn" and "long_factor" in rope
         ):  # Phi-3's old names
             rope["rope_type"] = "longrope"
+        if rope["rope_type"] == "mrope":  # for text, its three positions are one
+            rope["rope_type"] = "default"
         original = self.raw.get("original_max_position_embeddings")
         return rope | ({"original_max_position_embeddings": original} if original else {})
 
@@ -158,12 +175,11 @@ class Spelled:
         ]
         pairing = (
             "interleaved"
-            if self.raw.get("model_type") in ("gptj", "codegen", "cohere", "glm")
-            or self.get("rope_interleave")
+            if self.raw.get("model_type") in _INTERLEAVED or self.get("rope_interleave")
             else "half_split"
         )
         rounded = [[f"{value:.5e}" for value in (*each.frequencies, each.attention_factor)] for each in bands]
-        identity = digest_of([pairing, limits[:-1], rounded, self._dtype])
+        identity = digest_of([pairing, limits[:-1], rounded, self.local_theta, self._dtype])
         return Reconstruction(
             **found,
             rope_type=rope["rope_type"],
@@ -172,6 +188,13 @@ class Spelled:
             regimes=bands,
             cache_identity=identity,
         )
+
+    @property
+    def local_theta(self) -> float | None:
+        """Of the layers that see only nearby tokens, if they have one of their own."""
+        local = (self.get("rope_parameters") or {}).get("sliding_attention") or {}
+        theta = self.raw.get("rope_local_base_freq") or local.get("rope_theta")
+        return float(theta) if theta else None
 
     @property
     def _dtype(self) -> str:
@@ -203,6 +226,8 @@ def first_difference(one: Spelled, other: Spelled) -> str | None:
         theirs.rotary_width,
     ) or not ours.regimes:
         return f"One has {_summary(ours)}, and the other {_summary(theirs)}."
+    if one.local_theta != other.local_theta:
+        return f"Their sliding layers have a rope_theta of {one.local_theta} and {other.local_theta}."
     shared = min(each.regimes[-1].limit for each in (ours, theirs))
     for length in sorted(
         {min(band.limit + step, shared) for band in (*ours.regimes, *theirs.regimes) for step in (0, 1)}

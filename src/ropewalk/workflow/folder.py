@@ -95,6 +95,6 @@ class StageFolder:
             return True
 
 
-def stage_folders(project: Project, name: str = "*") -> list[StageFolder]:
+def stage_folders(project: Project, name: str = "[!.]*") -> list[StageFolder]:
     paths = sorted((project.root / STAGES).glob(f"{name}/*"))
     return [StageFolder(project, path.relative_to(project.root)) for path in paths]

@@ -8,8 +8,9 @@ from filelock import Timeout
 
 from ropewalk.contracts.digests import DigestCache
 from ropewalk.contracts.errors import Refusal
+from ropewalk.contracts.files import remove_drafts
 from ropewalk.contracts.jobs import Job, PinSpec, Pipeline
-from ropewalk.contracts.project import Project
+from ropewalk.contracts.project import STAGES, Project
 from ropewalk.workflow.folder import JOB, StageFolder, stage_folders
 from ropewalk.workflow.slurm import queued_jobs
 from ropewalk.workflow.staleness import Inspector
@@ -28,6 +29,7 @@ def leftover_stages(project: Project, pipeline: Pipeline | None) -> Iterator[lis
     with lock, DigestCache(project.digest_cache) as digest:
         if pipeline.resources.slurm and queued_jobs(project):
             raise Refusal("Slurm jobs are using the stages. Try again when they have ended.")
+        remove_drafts(project.root / STAGES)
         stages, inspector = stage_folders(project), Inspector(project, digest)
         roots = [job.folder for job in pipeline.jobs]
         for job in pipeline.jobs:
