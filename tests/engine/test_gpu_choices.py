@@ -10,7 +10,7 @@ import torch
 
 from ropewalk.engine import cuda, liger
 from ropewalk.engine.cost import tile_tokens
-from ropewalk.engine.kernels import CpuSdpa, OneDnn
+from ropewalk.engine.kernels import CpuSdpa, OneDnn, Operands
 from ropewalk.engine.precision import choose_precision
 from ropewalk.engine.source import describe
 
@@ -21,9 +21,9 @@ from ropewalk.engine.source import describe
 @pytest.mark.parametrize(("rows", "keys"), [(77, 150), (1024, 2048)])
 def test_each_cuda_operator_takes_our_arguments_and_gives_our_shapes(kernel, rows, keys):
     q, k = (torch.empty(size, 4, 64, dtype=torch.bfloat16, device="meta") for size in (rows, keys))
-    out, lse = kernel.forward(q, k, k, 0.1, False)
+    out, lse = kernel.forward(block := Operands(q, k, k, 0.1, False))
     assert (out.shape, lse.shape, lse.dtype) == (q.shape, (rows, 4), torch.float32)
-    assert [each.shape for each in kernel.backward(q, q, k, k, out, lse, 0.1, False)] == [
+    assert [each.shape for each in kernel.backward(block, q, out, lse)] == [
         q.shape,
         k.shape,
         k.shape,
@@ -32,8 +32,8 @@ def test_each_cuda_operator_takes_our_arguments_and_gives_our_shapes(kernel, row
 
 def test_a_kernel_is_used_only_if_it_runs_and_is_right():
     class NeverCausal(CpuSdpa):
-        def backward(self, *arguments):
-            return super().backward(*arguments[:-1], False)
+        def backward(self, block, *rest):
+            return super().backward(block._replace(causal=False), *rest)
 
     for dtype in (torch.float32, torch.bfloat16):
         like = torch.empty(16, dtype=dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ropewalk.engine.kernels import Kernel
+from ropewalk.engine.kernels import Kernel, Operands
 from ropewalk.engine.ulysses import SequenceGroup
 from ropewalk.engine.visibility import Block, blocks
 
@@ -102,7 +102,7 @@ class Attention:
                         continue
                     rows = some if block.shape == "full" else rows
                 part, part_lse = self._layout.kernel.forward(
-                    q[rows], keys, values, scale, block.shape != "full"
+                    Operands(q[rows], keys, values, scale, block.shape != "full")
                 )
                 if block.shape == "causal":  # each row's first block
                     out[rows], lse[rows] = part, part_lse
@@ -153,7 +153,10 @@ class Attention:
         d_q = torch.zeros_like(q, dtype=torch.float32)
         for block, rows, (keys, values) in self._blocks(tile, window, q.shape[1]):
             d_rows, *pair = self._layout.kernel.backward(
-                d_out[rows], q[rows], keys, values, out[rows], lse[rows], scale, block.shape != "full"
+                Operands(q[rows], keys, values, scale, block.shape != "full"),
+                d_out[rows],
+                out[rows],
+                lse[rows],
             )
             d_q[rows] += d_rows
             for whole, part in zip(self._gradients, pair, strict=True):

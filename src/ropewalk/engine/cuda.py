@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ropewalk.contracts.errors import Refusal
-from ropewalk.engine.kernels import Kernel, aten, batched, unbatched
+from ropewalk.engine.kernels import Kernel, Operands, aten, batched, unbatched
 
 _ALIGNED = 1024
 
@@ -29,22 +29,14 @@ class Efficient(Kernel):
     name = "sdpa (memory-efficient)"
     _PADDED = 32  # it rounds the normaliser's length up to a multiple of this
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
+        q, k, v, scale, causal = block
         operator = aten._scaled_dot_product_efficient_attention
         out, lse = unbatched(*operator(*batched(q, k, v), None, True, 0.0, causal, scale=scale)[:2])
         return out, lse[: len(q)]
 
-    def backward(
-        self,
-        d_out: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        scale: float,
-        causal: bool,
-    ) -> tuple[Tensor, ...]:
+    def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
+        q, k, v, scale, causal = block
         padded = functional.pad(lse.T[None], (0, -len(q) % self._PADDED), value=math.inf).contiguous()
         operands = (*batched(d_out, q, k, v), None, *batched(out), padded, *_no_seed(q))
         operator = aten._scaled_dot_product_efficient_attention_backward
@@ -54,22 +46,14 @@ class Efficient(Kernel):
 class Flash(Kernel):
     name = "sdpa (flash)"
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
+        q, k, v, scale, causal = block
         found = aten._scaled_dot_product_flash_attention(*batched(q, k, v), 0.0, causal, scale=scale)
         out, lse = unbatched(*found[:2])
         return out, lse
 
-    def backward(
-        self,
-        d_out: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        scale: float,
-        causal: bool,
-    ) -> tuple[Tensor, ...]:
+    def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
+        q, k, v, scale, causal = block
         operands = (*batched(d_out, q, k, v, out), lse.T[None].contiguous(), None, None, len(q), len(k))
         operator = aten._scaled_dot_product_flash_attention_backward
         return unbatched(*operator(*operands, 0.0, causal, *_no_seed(q), scale=scale))
@@ -81,26 +65,18 @@ class Cudnn(Kernel):
     def __init__(self, odd: Kernel) -> None:
         self._odd, self.name = odd, f"sdpa (cuDNN) and {odd.name}"
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
+        q, k, v, scale, causal = block
         if len(q) % _ALIGNED or len(k) % _ALIGNED:
-            return self._odd.forward(q, k, v, scale, causal)
+            return self._odd.forward(block)
         operator = aten._scaled_dot_product_cudnn_attention
         out, lse = unbatched(*operator(*batched(q, k, v), None, True, 0.0, causal, scale=scale)[:2])
         return out, lse.reshape(q.shape[:2])
 
-    def backward(
-        self,
-        d_out: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        scale: float,
-        causal: bool,
-    ) -> tuple[Tensor, ...]:
+    def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
+        q, k, v, scale, causal = block
         if len(q) % _ALIGNED or len(k) % _ALIGNED:
-            return self._odd.backward(d_out, q, k, v, out, lse, scale, causal)
+            return self._odd.backward(block, d_out, out, lse)
         operands = (*batched(d_out, q, k, v, out), lse.T[None, ..., None].contiguous(), *_no_seed(q))
         operator = aten._scaled_dot_product_cudnn_attention_backward
         return unbatched(*operator(*operands, None, None, None, len(q), len(k), 0.0, causal, scale=scale))
@@ -111,7 +87,8 @@ class FlashAttn(Flash):
 
     name = "flash-attn 2"
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
+        q, k, v, scale, causal = block
         from flash_attn import flash_attn_func
 
         out, lse, _ = flash_attn_func(
@@ -144,8 +121,8 @@ def agrees(kernel: Kernel, like: Tensor) -> bool:
             out = torch.einsum("hqk,khd->qhd", scores.softmax(2), exact[2])
             expected = [out, scores.logsumexp(2).T, *torch.autograd.grad(out, exact, d_out.double())]
         try:
-            out, lse = kernel.forward(q, k, v, scale, causal)
-            found = [out, lse, *kernel.backward(d_out, q, k, v, out.contiguous(), lse, scale, causal)]
+            out, lse = kernel.forward(block := Operands(q, k, v, scale, causal))
+            found = [out, lse, *kernel.backward(block, d_out, out.contiguous(), lse)]
         except (RuntimeError, ImportError):  # it does not take this GPU, type or head size
             return False
         if not all((a - b).norm() <= tolerance * b.norm() for a, b in zip(found, expected, strict=True)):
@@ -175,7 +152,9 @@ def cuda_kernel(head_dim: int, dtype: torch.dtype, device: torch.device) -> Kern
             raise Refusal(
                 f"No attention kernel of torch {torch.__version__} takes {dtype} heads of {head_dim} here."
             )
-        return min(right, key=lambda kernel: seconds(partial(kernel.forward, q, k, v, 0.1, False), device))
+        return min(
+            right, key=lambda kernel: seconds(partial(kernel.forward, Operands(q, k, v, 0.1, False)), device)
+        )
 
     installed = find_spec("flash_attn") and agrees(FlashAttn(), like)
     general = FlashAttn() if installed else fastest(Flash(), Efficient())

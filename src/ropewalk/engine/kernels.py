@@ -5,6 +5,7 @@ row's softmax normaliser, is [rows, heads] in float32. A causal block is square.
 """
 
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,25 +15,23 @@ from ropewalk.engine.cpu import linear, prefers_onednn
 aten = torch.ops.aten
 
 
+class Operands(NamedTuple):
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    scale: float
+    causal: bool
+
+
 class Kernel(ABC):
     name: str
 
     @abstractmethod
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
         """The output and `lse` over these keys alone."""
 
     @abstractmethod
-    def backward(
-        self,
-        d_out: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        scale: float,
-        causal: bool,
-    ) -> tuple[Tensor, ...]:
+    def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
         """This block's share of the gradients of q, k and v. `out` and `lse` are over all of a row's keys."""
 
 
@@ -48,22 +47,14 @@ def unbatched(*tensors: Tensor) -> tuple[Tensor, ...]:
 class CpuSdpa(Kernel):
     name = "sdpa"
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
+        q, k, v, scale, causal = block
         found = aten._scaled_dot_product_flash_attention_for_cpu(*batched(q, k, v), 0.0, causal, scale=scale)
         out, lse = unbatched(*found)
         return out, lse
 
-    def backward(
-        self,
-        d_out: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        scale: float,
-        causal: bool,
-    ) -> tuple[Tensor, ...]:
+    def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
+        q, k, v, scale, causal = block
         operator = aten._scaled_dot_product_flash_attention_for_cpu_backward
         return unbatched(*operator(*batched(d_out, q, k, v, out, lse), 0.0, causal, scale=scale))
 
@@ -88,9 +79,10 @@ class OneDnn(CpuSdpa):
         scores[:, first:] += self._future[: len(rows), : len(rows)]
         return scores
 
-    def forward(self, q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> tuple[Tensor, Tensor]:
+    def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
+        q, k, v, scale, causal = block
         if len(q) * len(k) < self._FEWEST_SCORES:
-            return super().forward(q, k, v, scale, causal)
+            return super().forward(block)
         outs, peaks, shares = [], [], []
         for queries, keys, values in zip(*_by_head(q * scale, k, v), strict=True):
             for first in range(0, len(q), self._ROWS):
@@ -101,19 +93,10 @@ class OneDnn(CpuSdpa):
         lse = torch.cat(peaks) - torch.cat(shares).log()  # the peak's share is exp(peak − lse)
         return torch.cat(outs).unflatten(0, (-1, len(q))).transpose(0, 1), lse.view(-1, len(q)).T
 
-    def backward(
-        self,
-        d_out: Tensor,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        out: Tensor,
-        lse: Tensor,
-        scale: float,
-        causal: bool,
-    ) -> tuple[Tensor, ...]:
+    def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
+        q, k, v, scale, causal = block
         if len(q) * len(k) < self._FEWEST_SCORES:
-            return super().backward(d_out, q, k, v, out, lse, scale, causal)
+            return super().backward(block, d_out, out, lse)
         mean = (d_out * out).sum(2, keepdim=True)
         heads = _by_head(q * scale, k, v, d_out, lse[..., None], mean)
         d_q = torch.empty_like(heads[0])

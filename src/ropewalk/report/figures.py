@@ -8,7 +8,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogFormatter
 
 from ropewalk.contracts.dossier import Dossier
 from ropewalk.contracts.lengths import format_length
@@ -24,8 +24,6 @@ _FORMULAS: dict[Method, tuple[str, str]] = {
     "ntk": ("NTK", "#4c9a52"),
     "yarn": ("YaRN", "#d9822b"),
 }
-_HEADROOM = 8
-"""A perplexity axis ends this many times above the best figure, so that a collapse hides nothing."""
 
 
 class Charts:
@@ -79,10 +77,9 @@ class Charts:
             ends = sorted(losses[0])
             ticks = ends[:: -math.ceil(len(ends) / 6)] if x == "length" else ends[3::4]
             axes.set_xticks(ticks, map(format_length, ticks))
-            if lowest := min(
-                (perplexity_of(loss) for row in losses for loss in row.values() if loss < 700), default=0
-            ):
-                axes.set_ylim(0.9 * lowest, min(1.05 * axes.get_ylim()[1], _HEADROOM * lowest))
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter(LogFormatter())
+            axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
 
     def _factors(self, dossier: Dossier) -> None:
         position = dossier.manifest.position_contract
