@@ -29,7 +29,7 @@ train:
   needle_weight: 0.25
 
 evaluation:
-  minutes: 0.2 # a sample of the surface at each length
+  minutes: 0.05 # a sample of the surface at each length
 
 resources:
   checkpoint_minutes: 1
