@@ -69,8 +69,6 @@ class OneDnn(CpuSdpa):
 
     def __init__(self) -> None:
         self._future = torch.full((self._ROWS, self._ROWS), -torch.inf).triu(1)
-        # Once glibc has freed a block this large, it reuses smaller ones, and does not map each anew.
-        torch.empty(30 * 2**20, dtype=torch.uint8)
 
     def _scores(self, q: Tensor, k: Tensor, first: int, causal: bool) -> Tensor:
         """For the rows from `first` on: [rows, the keys that the last of them sees]."""
