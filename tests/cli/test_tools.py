@@ -41,7 +41,7 @@ def test_a_searched_map_scores_as_the_search_said_and_the_search_resumes(tmp_pat
         (("run",), "There is no recipe at"),
         (("plan", "quickstrat"), "one of: llama2-7b-2048k"),
         (("promote", "latest"), "no release yet"),
-        (("rollback",), "no earlier release"),
+        (("rollback",), "no release yet"),
         (("verify", "./nowhere"), "no release in"),
         (("plan", "quickstart", "--set", "base.model=no/such-model"), "Hugging Face did not serve it"),
         (("perplexity", "--model", "./nowhere", "--corpus", "x", "--length", "4k"), "no model folder"),

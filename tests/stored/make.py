@@ -3,6 +3,7 @@
 Run it with tests/ on PYTHONPATH whenever a stored format changes, and keep the earlier archives.
 """
 
+import os
 import subprocess
 import sys
 import tarfile
@@ -22,6 +23,7 @@ def anonymous(member):
 
 
 if __name__ == "__main__":
+    os.environ["ROPEWALK_ACTOR"] = "test"
     with tempfile.TemporaryDirectory() as folder:
         project = tiny.save_project(Path(folder))
         tiny.save_model(

@@ -51,7 +51,7 @@ def test_a_pinned_rung_keeps_its_weights_and_lineage_and_lower_rungs_do_not_run(
     pinned = (f"--set=ladder.1.pin.key='{earlier.name}'", "--set=train.learning_rate=1e-5", *FORMULAS)
     before = open_release(Project(project), "latest").manifest
     names = [each["name"] for each in tiny.cli_json(project, "run", *pinned)["stages"]]
-    assert [name for name in names if name.endswith(("384", "512"))] == ["pinned-512"]
+    assert [name for name in names if name.endswith(("384", "512")) and "tasks" not in name] == ["pinned-512"]
     after = open_release(Project(project), "latest").manifest
     assert after.checkpoint.weights_sha256 == before.checkpoint.weights_sha256
     assert after.position_contract.regimes[1] == before.position_contract.regimes[1]

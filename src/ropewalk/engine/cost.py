@@ -12,12 +12,12 @@ def tile_tokens(width: int, gpu: bool) -> int:
 
     On a GPU no tensor of a tile reaches 2³¹ elements, past which some kernels' indices overflow.
     """
-    return min(1 << 16, 1 << (28 - (width - 1).bit_length())) if gpu else 2048
+    return min(1 << 16, 1 << (28 - (width - 1).bit_length())) if gpu else 4096
 
 
 def loss_tile(gpu: bool) -> tuple[int, int]:
     """Rows and columns of logits. A CPU's stay in the cache. A GPU wants fewer, larger kernels."""
-    return (4096, 16384) if gpu else (512, 1024)
+    return (4096, 16384) if gpu else (512, 2048)
 
 
 def _matrices(model: Architecture) -> list[tuple[int, int]]:

@@ -4,6 +4,7 @@ torch multiplies with MKL, which does not use AVX-512 on AMD processors. oneDNN 
 twice as fast. torch reaches it only through the operator that its own compiler emits.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -12,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+LOG2_E = math.log2(math.e)
 
 
 @cache
@@ -28,6 +31,11 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if x.is_cpu and x.dtype == torch.float32 and prefers_onednn():
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")  # type: ignore[no-any-return]
     return functional.linear(x, weight, bias)
+
+
+def exp_(x: Tensor) -> Tensor:
+    """In place. torch takes exp from MKL too, and exp2 from code of its own."""
+    return x.mul_(LOG2_E).exp2_() if x.is_cpu and prefers_onednn() else x.exp_()
 
 
 class _Linear(torch.autograd.Function):

@@ -5,12 +5,13 @@ row's softmax normaliser, is [rows, heads] in float32. A causal block is square.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ropewalk.engine.cpu import linear, prefers_onednn
+from ropewalk.engine.cpu import LOG2_E, linear, prefers_onednn
 
 aten = torch.ops.aten
 
@@ -60,62 +61,61 @@ class CpuSdpa(Kernel):
 
 
 class OneDnn(CpuSdpa):
-    """A few rows of one head at a time, so that their scores stay in the cache."""
+    """A few rows of one head at a time, so that their scores stay in the cache.
+
+    Scores are in units of log 2, because torch's exp2 is several times as fast as its exp on these processors.
+    """
 
     name = "blocked on oneDNN"
-    _ROWS = 256
+    _ROWS = 512
     _FEWEST_SCORES = 2**19
     """In a smaller block, SDPA is as fast."""
 
     def __init__(self) -> None:
         self._future = torch.full((self._ROWS, self._ROWS), -torch.inf).triu(1)
+        # Once glibc has freed a block this large, it reuses smaller ones and does not map each anew.
+        torch.empty(30 * 2**20, dtype=torch.uint8)
 
-    def _scores(self, q: Tensor, k: Tensor, first: int, causal: bool) -> Tensor:
-        """For the rows from `first` on: [rows, the keys that the last of them sees]."""
-        rows = q[first : first + self._ROWS]
-        if not causal:
-            return linear(rows, k)
-        scores = linear(rows, k[: first + len(rows)])
-        scores[:, first:] += self._future[: len(rows), : len(rows)]
-        return scores
+    def _scores(self, q: Tensor, k: Tensor, causal: bool) -> Iterator[tuple[slice, Tensor]]:
+        """Some rows, and their scores for the keys that the last of them sees."""
+        size = self._ROWS // 2 if causal else self._ROWS  # half of a block on the diagonal is wasted
+        for first in range(0, len(q), size):
+            rows = q[first : first + size]
+            scores = linear(rows, k[: first + size] if causal else k)
+            if causal:
+                scores[:, first:] += self._future[: len(rows), : len(rows)]
+            yield slice(first, first + size), scores
 
     def forward(self, block: Operands) -> tuple[Tensor, Tensor]:
         q, k, v, scale, causal = block
         if len(q) * len(k) < self._FEWEST_SCORES:
             return super().forward(block)
-        outs, peaks, shares = [], [], []
-        for queries, keys, values in zip(*_by_head(q * scale, k, v), strict=True):
-            for first in range(0, len(q), self._ROWS):
-                scores = self._scores(queries, keys, first, causal)
-                peaks.append(scores.amax(1))
-                shares.append(torch.softmax(scores, 1, out=scores).amax(1))
+        outs, peaks, sums = [], [], []
+        for queries, keys, values in zip(*_by_head(q * (scale * LOG2_E), k, v), strict=True):
+            for _, scores in self._scores(queries, keys, causal):
+                peaks.append(scores.amax(1, keepdim=True))
+                sums.append(scores.sub_(peaks[-1]).exp2_().sum(1, keepdim=True))
                 outs.append(linear(scores, values[: scores.shape[1]].T))
-        lse = torch.cat(peaks) - torch.cat(shares).log()  # the peak's share is exp(peak − lse)
-        return torch.cat(outs).unflatten(0, (-1, len(q))).transpose(0, 1), lse.view(-1, len(q)).T
+        totals = torch.cat(sums)
+        out, lse = torch.cat(outs) / totals, torch.cat(peaks) / LOG2_E + totals.log()
+        return out.unflatten(0, (-1, len(q))).transpose(0, 1), lse.view(-1, len(q)).T
 
     def backward(self, block: Operands, d_out: Tensor, out: Tensor, lse: Tensor) -> tuple[Tensor, ...]:
         q, k, v, scale, causal = block
         if len(q) * len(k) < self._FEWEST_SCORES:
             return super().backward(block, d_out, out, lse)
         mean = (d_out * out).sum(2, keepdim=True)
-        heads = _by_head(q * scale, k, v, d_out, lse[..., None], mean)
+        heads = _by_head(q * (scale * LOG2_E), k, v, d_out, lse[..., None] * LOG2_E, mean)
         d_q = torch.empty_like(heads[0])
         d_k, d_v = (k.new_zeros(k.shape[1], k.shape[2], len(k)) for _ in range(2))  # [heads, d, keys]
         for head, (queries, keys, values, d_outs, lses, means) in enumerate(zip(*heads, strict=True)):
-            for first in range(0, len(q), self._ROWS):
-                rows = slice(first, first + self._ROWS)
-                shares = self._scores(queries, keys, first, causal).sub_(lses[rows])
-                shares = shares.clamp_(min=_FLOOR).exp_()
-                seen = shares.shape[1]
+            for rows, scores in self._scores(queries, keys, causal):
+                shares, seen = scores.sub_(lses[rows]).exp2_(), scores.shape[1]
                 d_scores = linear(d_outs[rows], values[:seen]).sub_(means[rows]).mul_(shares)
                 d_q[head, rows] = linear(d_scores, keys[:seen].T)
                 d_k[head, :, :seen] += linear(queries[rows].T, d_scores.T)
                 d_v[head, :, :seen] += linear(d_outs[rows].T, shares.T)
-        return d_q.transpose(0, 1) * scale, d_k.permute(2, 0, 1), d_v.permute(2, 0, 1)
-
-
-_FLOOR = -60.0
-"""Below this, exp takes a slow path, and its result is lost in rounding anyway."""
+        return d_q.transpose(0, 1) * scale, d_k.permute(2, 0, 1) / LOG2_E, d_v.permute(2, 0, 1)
 
 
 def _by_head(*tensors: Tensor) -> list[Tensor]:

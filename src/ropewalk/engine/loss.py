@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ropewalk.engine.cost import loss_tile
-from ropewalk.engine.cpu import linear
+from ropewalk.engine.cpu import exp_, linear
 
 
 @torch.no_grad()
@@ -35,7 +35,7 @@ def _tiled(
             # From the tile, so that in half precision it is rounded as it is in the normaliser.
             target = torch.where(home == number, logits.gather(1, column % len(tile))[:, 0], target)
             peaks.append(logits.amax(1))
-            totals.append(logits.sub_(peaks[-1][:, None]).exp_().sum(1))
+            totals.append(exp_(logits.sub_(peaks[-1][:, None])).sum(1))
             if weights is not None:
                 kept.append(logits.to(x.dtype))
         normaliser = (torch.stack(peaks) + torch.stack(totals).log()).logsumexp(0)
