@@ -63,7 +63,7 @@ class CpuSdpa(Kernel):
 class OneDnn(CpuSdpa):
     """A few rows of one head at a time, so that their scores stay in the cache.
 
-    Scores are in units of log 2, because torch's exp2 is several times as fast as its exp on these processors.
+    Scores are in units of log 2, because on these processors torch's exp2 is much faster than its exp.
     """
 
     name = "blocked on oneDNN"
