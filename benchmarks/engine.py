@@ -19,14 +19,16 @@ import transformers
 
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import RopeMap
-from ropewalk.contracts.recipe import STDLIB
 from ropewalk.contracts.resources import Resources
+from ropewalk.contracts.sources import STDLIB
 from ropewalk.corpus.codec import Codec
-from ropewalk.corpus.reading import find_files, read_texts
+from ropewalk.corpus.finding import find_files
+from ropewalk.corpus.reading import read_texts
 from ropewalk.engine.cost import Footprint, forward_flops, scoring_work, training_work
 from ropewalk.engine.cpu import linear
+from ropewalk.engine.families import describe
 from ropewalk.engine.model import Engine
-from ropewalk.engine.source import describe, fetch
+from ropewalk.engine.source import fetch
 from ropewalk.workflow.environment import quiet_libraries
 from ropewalk.workflow.hardware import Hardware
 
@@ -37,7 +39,7 @@ SMALL, OTHERS = "EleutherAI/pythia-14m", ["EleutherAI/pythia-70m", "HuggingFaceT
 def text(folder, length):
     codec, parts = Codec(folder), []
     for document in read_texts(find_files([STDLIB])):
-        parts.append(codec.encode(document.text))
+        parts.append(codec.encode(document.content))
         if sum(map(len, parts)) >= length:
             return np.concatenate(parts)[:length]
     raise ValueError("too little text")

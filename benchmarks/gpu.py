@@ -19,9 +19,10 @@ import torch
 import transformers
 
 from ropewalk.engine.cost import Footprint, forward_flops, layer_parameters
+from ropewalk.engine.families import describe
 from ropewalk.engine.model import Engine, Packing, default_device
 from ropewalk.engine.precision import choose_precision
-from ropewalk.engine.source import describe, fetch
+from ropewalk.engine.source import fetch
 from ropewalk.rope.formulas import formula_map
 
 K, GIB = 1024, 2**30

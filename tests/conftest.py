@@ -18,7 +18,8 @@ from hypothesis import settings
 from ropewalk.contracts.settings import Splits
 from ropewalk.corpus.building import build_store
 from ropewalk.corpus.codec import Codec
-from ropewalk.corpus.reading import find_files, read_texts
+from ropewalk.corpus.finding import find_files
+from ropewalk.corpus.reading import read_texts
 from ropewalk.corpus.store import Store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

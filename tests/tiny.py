@@ -16,14 +16,23 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from ropewalk.contracts.position import Position, Regime, RopeMap
 from ropewalk.contracts.settings import Rung, Training
+from ropewalk.engine.families import describe
 from ropewalk.engine.model import Engine
-from ropewalk.engine.source import describe
 from ropewalk.train.mixture import Mixture
 
 ROOT = Path(__file__).parents[1]
 BOS = 256
 WORDS = "rope walk hemp twist strand yarn coil tar shed lay splice knot cord fibre wheel hook".split()  # noqa: SIM905
 
+PARTICULAR = {
+    "gemma3_text": {
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 24,
+        "query_pre_attn_scalar": 16,
+    },
+    "phi3": {"pad_token_id": None, "original_max_position_embeddings": 256},
+    "olmo2": {"pad_token_id": None},
+}
 RECIPE = """\
 base: {model: ./model}
 corpus: {paths: text}
@@ -67,6 +76,7 @@ def save_model(folder, family="llama", window=256, seed=0, **changes):
         "bos_token_id": BOS,
         "eos_token_id": None,
     } | ({} if family == "gpt_neox" else {"num_key_value_heads": 1, "head_dim": 16})
+    settings |= PARTICULAR.get(family, {})
     model = transformers.AutoModelForCausalLM.from_config(
         transformers.AutoConfig.for_model(family, **settings | changes)
     )

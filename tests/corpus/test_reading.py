@@ -5,7 +5,8 @@ import tiny
 
 from ropewalk import Refusal
 from ropewalk.corpus.codec import Codec
-from ropewalk.corpus.reading import find_files, read_texts
+from ropewalk.corpus.finding import find_files
+from ropewalk.corpus.reading import read_texts
 
 
 def texts(path, **options):

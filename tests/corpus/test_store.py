@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from ropewalk import Refusal
 from ropewalk.contracts.settings import Splits
 from ropewalk.corpus.building import build_store
+from ropewalk.corpus.duplicates import group_duplicates, sketch
 from ropewalk.corpus.reading import Text
-from ropewalk.corpus.splitting import assign_splits, group_duplicates, sketch
+from ropewalk.corpus.splitting import assign_splits
 
 
 def test_near_duplicates_share_a_group_and_other_documents_do_not():

@@ -10,9 +10,9 @@ import torch
 
 from ropewalk.engine import cuda, liger
 from ropewalk.engine.cost import tile_tokens
+from ropewalk.engine.families import describe
 from ropewalk.engine.kernels import CpuSdpa, OneDnn, Operands
 from ropewalk.engine.precision import choose_precision
-from ropewalk.engine.source import describe
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from ropewalk.engine.cost import forward_flops
+from ropewalk.engine.families import describe
 from ropewalk.engine.loss import WeightedLoss, token_losses
-from ropewalk.engine.source import describe
 from ropewalk.engine.windows import sliding_windows, windowed_losses
 
 

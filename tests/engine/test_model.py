@@ -10,10 +10,11 @@ from torch.testing import assert_close
 from ropewalk import Refusal
 from ropewalk.contracts.position import Regime, RopeMap
 from ropewalk.corpus.codec import Codec
+from ropewalk.engine.families import FAMILIES, describe
 from ropewalk.engine.loading import attention_backend
 from ropewalk.engine.model import Engine
 from ropewalk.engine.rotary import phases
-from ropewalk.engine.source import FAMILIES, describe, dress, fetch
+from ropewalk.engine.source import dress, fetch
 
 ORIGINAL = {"original_max_position_embeddings": 64, "factor": 4.0}
 NATIVE = [

@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from ropewalk.engine.families import FAMILIES
 from ropewalk.engine.model import Packing
-from ropewalk.engine.source import FAMILIES
 from ropewalk.engine.visibility import blocks
 
 

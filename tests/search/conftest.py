@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from ropewalk.engine.source import describe
+from ropewalk.engine.families import describe
 from ropewalk.rope.formulas import factors_of
 from ropewalk.rope.hf import read_geometry
 from ropewalk.search.problem import Problem, Sample

@@ -6,8 +6,8 @@ import tiny
 import torch
 
 from ropewalk.contracts.settings import FastSearch
+from ropewalk.engine.families import describe
 from ropewalk.engine.ranks import spread
-from ropewalk.engine.source import describe
 from ropewalk.search.problem import Problem, Task, make_samples
 from ropewalk.search.run import search
 

@@ -6,12 +6,12 @@ import tiny
 def test_long_text_trains_under_the_rung_s_map_and_short_under_the_base_s(llama, store):
     mixture = tiny.mixture_of(llama, store, steps=4, short_share=0.25, batch_size=2)
     samples = [sample for step in range(4) for sample in mixture.batch(step)]
-    seen = [([len(item.tokens) for item, _ in examples], used) for examples, used in samples]
+    seen = [([len(item.tokens) for item, _ in examples], used) for examples, used, _ in samples]
     assert seen.count(([512], mixture.rope_map)) == 6
     assert seen.count(([256, 256], mixture.geometry.identity)) == 2
     (shorter,) = tiny.mixture_of(llama, store, short_share=0.5, short_length=160).batch(1)
     assert [ids.tolist() for _, ids in shorter.examples] == [list(range(160))] * 3
-    tokens, distances = mixture.census()
+    tokens, distances, _ = mixture.census()
     assert tokens == {512: 6 * 512, 256: 4 * 256}
     assert sum(distances.values()) == 10 and max(distances) <= 512
 

@@ -15,8 +15,8 @@ from ropewalk.contracts.position import RopeMap
 from ropewalk.contracts.results import Comparison, Contender, Cost, perplexity_of
 from ropewalk.contracts.settings import FastSearch
 from ropewalk.corpus.codec import Tokens
+from ropewalk.corpus.duplicates import group_duplicates, sketch
 from ropewalk.corpus.needles import plant
-from ropewalk.corpus.splitting import group_duplicates, sketch
 from ropewalk.engine.windows import windowed_losses
 from ropewalk.rope.formulas import FORMULAS, formula_map
 

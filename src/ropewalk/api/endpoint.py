@@ -19,9 +19,11 @@ from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.rollout import EndpointEvidence, Rollout, ServedLength
 from ropewalk.contracts.site import without_password
 from ropewalk.corpus.codec import Codec, Tokens, load_tokenizer
+from ropewalk.corpus.finding import find_files
 from ropewalk.corpus.prompts import pose
 from ropewalk.corpus.puzzles import make_puzzle
-from ropewalk.corpus.reading import find_files, read_texts
+from ropewalk.corpus.reading import read_texts
+from ropewalk.corpus.tokenising import opening
 from ropewalk.engine.requests import greedy
 from ropewalk.release.bundle import Bundle
 from ropewalk.rope.regimes import regime_for
@@ -211,7 +213,7 @@ def check_endpoint(
 def _filler(corpus: Sequence[str], codec: Codec, most: int) -> Tokens:
     parts: list[Tokens] = []
     for text in read_texts(find_files(corpus)):
-        parts.append(codec.encode(text.text[: 16 * most]))
+        parts.append(opening(text, codec, most)[len(codec.bos) :])
         if sum(map(len, parts)) >= most:
             break
     if not sum(map(len, parts)):

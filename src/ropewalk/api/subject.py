@@ -9,16 +9,19 @@ from ropewalk.contracts.position import RopeMap
 from ropewalk.contracts.results import MapFile
 from ropewalk.contracts.settings import Precision
 from ropewalk.corpus.codec import Codec, Tokens
-from ropewalk.corpus.reading import find_files, read_texts
+from ropewalk.corpus.finding import find_files
+from ropewalk.corpus.reading import read_texts
+from ropewalk.corpus.tokenising import opening
+from ropewalk.engine.families import describe
 from ropewalk.engine.model import Engine
-from ropewalk.engine.source import describe, fetch
+from ropewalk.engine.source import fetch
 from ropewalk.rope.formulas import FORMULAS, formula_map
 
 
 class Subject:
     def __init__(self, model: str, precision: Precision = "float32", window: int | None = None) -> None:
+        self.architecture = describe(fetch(model, weights=False), window, model)
         self.folder = fetch(model)
-        self.architecture = describe(self.folder, window)
         self.geometry = self.architecture.geometry
         self.precision = precision
         self.codec = Codec(self.folder)
@@ -31,7 +34,7 @@ class Subject:
         documents = found = 0
         for text in read_texts(find_files(corpus), field):
             documents += 1
-            if (tokens := self.codec.opening(text.text, length)) is not None:
+            if len(tokens := opening(text, self.codec, length)) == length:
                 found += 1
                 yield tokens
         if not found:

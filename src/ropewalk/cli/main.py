@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ropewalk.cli import models, pipeline, releases, rollout, storage, tools
+from ropewalk.cli import init, models, pipeline, releases, rollout, storage, tools
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.project import Project
 from ropewalk.workflow.environment import quiet_libraries
@@ -15,7 +15,7 @@ from ropewalk.workflow.environment import quiet_libraries
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for commands in (pipeline.app, releases.app, rollout.app, storage.app, models.app, tools.app):
+for commands in (init.app, pipeline.app, releases.app, rollout.app, storage.app, models.app, tools.app):
     app.add_typer(commands)
 
 

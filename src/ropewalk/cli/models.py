@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from ropewalk.cli.output import AsJson, RefOrPath, print_json
+from ropewalk.cli.options import AsJson, RefOrPath
+from ropewalk.cli.output import print_json
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import read_text
@@ -14,7 +15,7 @@ from ropewalk.contracts.lengths import format_length
 
 app = typer.Typer()
 
-_MAX_PROMPT_BYTES = 2**26
+_MAX_PROMPT_CHARACTERS = 2**26
 
 
 @app.command()
@@ -34,7 +35,7 @@ def generate(
 
     if (prompt is not None and file) or (prompt is None and not file and sys.stdin.isatty()):
         raise Refusal("Give the prompt one way: --prompt, --file, or standard input.")
-    text = read_text(file or Path("/dev/stdin"), max_bytes=_MAX_PROMPT_BYTES) if prompt is None else prompt
+    text = read_text(file or Path("/dev/stdin"), limit=_MAX_PROMPT_CHARACTERS) if prompt is None else prompt
     bundle = open_release(context.obj, ref)
     from ropewalk.api.load import complete
 

@@ -7,36 +7,18 @@ import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from pydantic_core import to_json
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from ropewalk.contracts.lengths import parse_length
 from ropewalk.contracts.project import Project
 
 # File names and keys are text, never markup.
 out = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 200)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-Ref = Annotated[str, typer.Argument(metavar="REF", help="latest, live, base, or a digest or its prefix.")]
-RefOrPath = Annotated[
-    str, typer.Argument(metavar="REF", help="latest, live, base, a digest or its prefix, or a folder.")
-]
-
-
-def length_option(*names: str, help: str) -> Any:
-    def parse(value: str) -> int:
-        try:
-            return parse_length(value)
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-
-    return typer.Option(*names, parser=parse, metavar="N", help=help)
 
 
 def print_json(value: Any) -> None:

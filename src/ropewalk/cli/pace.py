@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-from ropewalk.contracts.journal import Event
+if TYPE_CHECKING:
+    from ropewalk.contracts.journal import Event
 
 _RECENT = 50
 _HEADLINES = ("best_loss", "loss")
 
 
-def seconds_left(events: Sequence[Event]) -> float | None:
+def seconds_left(events: Sequence["Event"]) -> float | None:
     """At the pace of recent events. The longest gap is left out, since it may be a wait between two runs."""
     pairs = pairwise(events[-_RECENT:])
     gaps = sorted((b.time - a.time, b.fraction - a.fraction) for a, b in pairs if b.fraction > a.fraction)
@@ -19,7 +21,7 @@ def seconds_left(events: Sequence[Event]) -> float | None:
     return float((1 - events[-1].fraction) * seconds / done)
 
 
-def describe_progress(events: Sequence[Event]) -> str:
+def describe_progress(events: Sequence["Event"]) -> str:
     if not events:
         return "starting"
     last, left = events[-1], seconds_left(events)

@@ -1,17 +1,17 @@
 """`plan` and `run`."""
 
 import sys
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from ropewalk.cli.output import AsJson, command_line, err, print_json, print_table
+from ropewalk.cli.options import AsJson
+from ropewalk.cli.output import command_line, err, print_json, print_table
 from ropewalk.cli.pace import format_duration
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.lengths import format_bytes, format_length
+from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.project import Project
 
 if TYPE_CHECKING:
@@ -42,52 +42,21 @@ class PassesOptionsOn(TyperCommand):
         return super().parse_args(ctx, args[:cut])
 
 
-def _stages(project: Project, steps: list["Step"]) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": job.name,
-            "cached": cached,
-            "reason": reason,
-            "key": job.key,
-            "path": project.root / job.folder,
-        }
-        for job, cached, reason in steps
-    ]
-
-
 @app.command()
 def plan(
     context: typer.Context, recipe: RecipeName = None, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
     """Show which stages would run and why, and the memory, disk and time that they need."""
-    from ropewalk.workflow.admission import misfit
+    from ropewalk.cli.forecast import Forecast
     from ropewalk.workflow.dag import plan_recipe
-    from ropewalk.workflow.estimates import estimate
-    from ropewalk.workflow.hardware import Hardware
-    from ropewalk.workflow.staleness import assess
 
-    project = context.obj
-    pipeline = plan_recipe(project, recipe, overrides or ())
-    steps, hardware = assess(pipeline, project), Hardware.planned(pipeline.resources)
-    needs = [estimate(step.job, pipeline, hardware) for step in steps]
-    misfits = [None if step.cached else misfit(step.job, pipeline, hardware) for step in steps]
-    seconds = sum(need.seconds for need, step in zip(needs, steps, strict=True) if not step.cached)
+    forecast = Forecast(plan_recipe(context.obj, recipe, overrides or ()), context.obj)
     if as_json:
-        details = zip(_stages(project, steps), needs, misfits, strict=True)
-        stages = [stage | asdict(need) | {"misfit": why} for stage, need, why in details]
-        print_json({"stages": stages, "seconds": seconds})
+        print_json(forecast.as_json())
         return
-    rows = []
-    for (job, cached, reason), need in zip(steps, needs, strict=True):
-        sizes = (need.device_bytes, need.host_bytes, need.kv_bytes, need.disk_bytes)
-        costs = [format_duration(need.seconds), *(format_bytes(size) if size else "" for size in sizes)]
-        rows.append((job.name, "cached", *[""] * 5, reason) if cached else (job.name, "runs", *costs, reason))
-    print_table(("stage", "state", "time", "GPU", "host", "KV", "disk", "why"), rows)
-    if seconds:
-        where = f"{pipeline.resources.devices} GPU(s)" if hardware.gpu_bytes else "this CPU"
-        print(f"\nAbout {format_duration(seconds)} on {where}, in {pipeline.precision}.")
-    for why in dict.fromkeys(filter(None, misfits)):
-        print(f"\n{why}")
+    forecast.print_stages()
+    for line in forecast.summary():
+        print(f"\n{line}")
 
 
 @app.command(cls=PassesOptionsOn)
@@ -100,6 +69,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run what is stale, and register the release. Options after -- go to Snakemake."""
+    from ropewalk.cli.forecast import stage_list
     from ropewalk.cli.progress import Display, StageWatcher
     from ropewalk.release.lifecycle import repair
     from ropewalk.workflow import driver
@@ -138,7 +108,7 @@ def run(
             "failures": outcome.verdict.failures,
             "metrics": metrics_of(outcome.verdict),
         }
-        print_json({"stages": _stages(project, steps)} | (result or {"release": None, "passed": None}))
+        print_json({"stages": stage_list(project, steps)} | (result or {"release": None, "passed": None}))
     elif outcome:
         _print_results(outcome)
         if outcome.release:
@@ -153,7 +123,8 @@ def run(
 
 
 def _admit(stale: list["Job"], pipeline: "Pipeline", project: Project, options: list[str], yes: bool) -> None:
-    from ropewalk.workflow.admission import redone_training, require_room
+    from ropewalk.workflow.admission import require_room
+    from ropewalk.workflow.redoing import redone_training
 
     if _DRY_RUN.intersection(options):
         return

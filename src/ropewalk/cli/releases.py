@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ropewalk.cli.output import AsJson, RefOrPath, command_line, length_option, print_json, print_table
+from ropewalk.cli.options import AsJson, RefOrPath, length_option
+from ropewalk.cli.output import command_line, print_json, print_table
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.lengths import format_length
 

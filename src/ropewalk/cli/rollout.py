@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ropewalk.cli.output import AsJson, Ref, length_option, print_json, print_table
+from ropewalk.cli.options import AsJson, Ref, length_option
+from ropewalk.cli.output import print_json, print_table
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.lengths import format_length
@@ -94,7 +95,7 @@ def evaluate(
     """Check that a server runs the release, and keep the result for a rollout's next step."""
     from ropewalk.api.endpoint import Server, check_endpoint
     from ropewalk.cli.progress import Display
-    from ropewalk.contracts.recipe import STDLIB
+    from ropewalk.contracts.sources import STDLIB
     from ropewalk.release.ledger import Ledger
     from ropewalk.release.lookup import open_release
     from ropewalk.release.rollout import ENDPOINT_EVIDENCE

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ropewalk.cli.output import AsJson, print_json
+from ropewalk.cli.options import AsJson
+from ropewalk.cli.output import print_json
 from ropewalk.contracts.digests import SHORT
 from ropewalk.contracts.files import discard, remove
 from ropewalk.contracts.lengths import format_bytes

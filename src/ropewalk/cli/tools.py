@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from ropewalk.cli.output import AsJson, length_option, print_json, print_table
+from ropewalk.cli.options import AsJson, FieldName, Model, Window, length_option
+from ropewalk.cli.output import print_json, print_table
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.settings import (
     EvolutionSearch,
@@ -18,13 +19,10 @@ from ropewalk.contracts.settings import (
 
 app = typer.Typer()
 
-Model = Annotated[str, typer.Option(metavar="M", help="A Hugging Face name, or a folder.")]
 Corpus = Annotated[
-    list[str], typer.Option(metavar="P", help="A file, folder or glob of text or JSONL. Repeatable.")
+    list[str], typer.Option(metavar="P", help="A file, folder or glob of text, JSONL or Parquet. Repeatable.")
 ]
 Length = Annotated[int, length_option(help="Tokens in each sequence, such as 16k.")]
-Window = Annotated[int | None, length_option(help="The model's own window, if its config's is not it.")]
-FieldName = Annotated[str, typer.Option(help="The key that holds a JSONL record's text.")]
 PrecisionName = Annotated[Precision, typer.Option()]
 ObjectiveName = Annotated[Objective | None, typer.Option(help="Default: perplexity; needle for longrope2.")]
 Passes = Annotated[float | None, typer.Option(help="The fast search's budget in full passes. Default: 24.")]

@@ -70,7 +70,9 @@ class Measuring(Strict):
     """A JSONL file of your own: `prompt`, `answer`, `group`, and optionally `evidence`."""
     other_corpus: Names = ()
     """Text from outside the training domain, on which forgetting is measured."""
-    suites: Annotated[tuple[Suite, ...], BeforeValidator(_suites)] = ()
+    suites: Annotated[
+        tuple[Suite, ...], BeforeValidator(_suites, json_schema_input_type=Name | Suite | list[Name | Suite])
+    ] = ()
     """Tasks of lm-evaluation-harness. `paper` stands for LongRoPE's four."""
     attachments: Names = ()
     """Files of results that another harness measured on an export."""

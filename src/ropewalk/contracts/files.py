@@ -1,11 +1,14 @@
 """Writes that a crash leaves either undone or whole."""
 
+import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import BufferedReader, TextIOWrapper
 from pathlib import Path
+from typing import TextIO
 
 from ropewalk.contracts.errors import Refusal
 
@@ -88,16 +91,31 @@ def list_files(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
-def read_text(path: Path, *, max_bytes: int | None = None) -> str:
-    """A user's UTF-8 file, without its byte-order mark and with LF line ends."""
+@contextmanager
+def reading_text(path: Path, stream: BufferedReader | None = None) -> Iterator[TextIO]:
+    """A user's file, or a `stream` of it, with LF line ends. It is UTF-8 unless a byte-order mark says."""
     try:
-        if max_bytes is not None and path.stat().st_size > max_bytes:
-            raise Refusal(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise Refusal(f"{path} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+        with stream or path.open("rb") as raw:
+            yield TextIOWrapper(raw, json.detect_encoding(raw.peek(3)[:3]))  # from four bytes it would guess
+    except UnicodeError:
+        raise not_text(path) from None
     except OSError as error:
-        raise Refusal(f"Cannot read {path}: {error.strerror}.") from None
+        raise Refusal(f"Cannot read {path}: {error.strerror or error}.") from None
+
+
+def not_text(path: Path) -> Refusal:
+    return Refusal(
+        f"{path} is not UTF-8 text: it is binary, or in an encoding that it does not name, such as "
+        "Windows-1252. Save it as UTF-8, or leave it out."
+    )
+
+
+def read_text(path: Path, *, limit: int | None = None, stream: BufferedReader | None = None) -> str:
+    """`limit` is in characters."""
+    with reading_text(path, stream) as file:
+        text = file.read(limit + 1 if limit else -1)
     if "\0" in text:
-        raise Refusal(f"{path} is not UTF-8 text (it holds NUL bytes). Save it as UTF-8.")
+        raise not_text(path)
+    if limit and len(text) > limit:
+        raise Refusal(f"{path} is larger than the limit of {limit:,} characters.")
     return text

@@ -18,6 +18,7 @@ from ropewalk.contracts.project import STAGES
 from ropewalk.contracts.resources import Resources
 from ropewalk.contracts.rollout import Rollout
 from ropewalk.contracts.settings import Method, Origin, Precision, Rung, Split, Splits, Strategy, Training
+from ropewalk.contracts.sources import Source
 
 VERSIONS = {
     "base": 1,
@@ -54,6 +55,7 @@ class CorpusSpec(Strict):
     field: str
     splits: Splits
     seed: int
+    join: int | None = optional(None)
 
 
 class Need(Strict):
@@ -66,6 +68,7 @@ class Need(Strict):
 class CheckSpec(Strict):
     kind: Literal["check"] = "check"
     needs: tuple[Need, ...]
+    sources: int = optional(1)
 
 
 class SearchSpec(Strict):
@@ -81,6 +84,8 @@ class FinetuneSpec(Strict):
     rung: Rung
     train: Training
     seed: int
+    weights: tuple[float, ...] = optional(())
+    """Of a mixture's sources."""
 
 
 class PinSpec(Strict):
@@ -177,6 +182,8 @@ Spec = (
 class Local(Strict):
     model: str | None = None
     map: str | None = None
+    sources: tuple[Source, ...] = optional(())
+    """With each file named, in the order of their content, and each dataset's commit."""
     questions: str | None = None
     other: tuple[str, ...] = ()
     tasks: dict[Digest, str] = {}  # noqa: RUF012

@@ -76,6 +76,8 @@ class AdaptationContract(Strict):
     tokens_per_length_bucket: dict[int, int] = {}  # noqa: RUF012
     evidence_distances: dict[int, int] = optional({})
     updates: int = optional(0)
+    documents_joined_to: int | None = optional(None)
+    """The length to which shorter documents were joined, in every split."""
 
 
 class EvidenceContract(Strict):

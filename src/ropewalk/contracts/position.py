@@ -97,6 +97,9 @@ class Architecture(Document):
     geometry: Geometry
     tied: bool = optional(False)
     """Whether the head is the embedding."""
+    local_layers: NonNegativeInt = optional(0)
+    """Gemma 3's: they keep their sliding window and their own frequencies, under any map."""
+    local_window: NonNegativeInt = optional(0)
 
     @property
     def query_width(self) -> int:

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, NonNegativeInt, model_validator
 
 from ropewalk.contracts.criteria import Gates, Measuring
 from ropewalk.contracts.document import Document, Strict
@@ -14,17 +14,13 @@ from ropewalk.contracts.settings import (
     FastSearch,
     Keep,
     Name,
-    Names,
     Precision,
     Rung,
-    Splits,
     Strategy,
     Training,
     as_list,
 )
-
-STDLIB = "python-stdlib"
-"""In place of a corpus path: the long source files of the running Python's standard library."""
+from ropewalk.contracts.sources import Corpus
 
 
 class Base(Strict):
@@ -34,14 +30,6 @@ class Base(Strict):
     """A branch, tag or commit. A project keeps the commit that it first resolved."""
     window: Length | None = None
     """L₀, if it is not the config's max_position_embeddings."""
-
-
-class Corpus(Strict):
-    paths: Annotated[Names, Field(min_length=1)]
-    """Files, folders or globs of UTF-8 text or JSONL, or `python-stdlib`."""
-    field: Name = "text"
-    """The key that holds a JSONL record's text."""
-    splits: Splits = Splits()
 
 
 class Searches(Strict):
@@ -60,7 +48,9 @@ class Recipe(Document):
     target: Length
     ladder: tuple[Rung, ...] = ()
     """Fine-tuning rungs, shortest first. There may be none."""
-    recovery: Annotated[tuple[Length, ...], BeforeValidator(as_list)] = ()
+    recovery: Annotated[
+        tuple[Length, ...], BeforeValidator(as_list, json_schema_input_type=Length | list[Length])
+    ] = ()
     """Requests up to each of these lengths get a map of their own."""
     precision: Precision | Literal["auto"] = "auto"
     """`auto` is float32 on a CPU. On a GPU it is bfloat16, unless that changes the base's loss."""

@@ -27,6 +27,16 @@ class StoredText(Strict):
     group: int
     """Near duplicates share a group, and so a split."""
     split: Split
+    source: NonNegativeInt = optional(0)
+    """Its source's place in a mixture."""
+    chat: bool = optional(False)
+    """A conversation. It is only trained on."""
+    parts: tuple[Digest, ...] = optional(())
+    """The documents that were joined to make it."""
+
+    @property
+    def originals(self) -> tuple[str, ...]:
+        return self.parts or (self.digest,)
 
 
 class DataManifest(Document):
@@ -34,6 +44,8 @@ class DataManifest(Document):
     documents: tuple[StoredText, ...]
     empty: NonNegativeInt
     """Documents that were left out because they hold no text."""
+    joined_to: int | None = optional(None)
+    """The length to which shorter documents were joined, if any were."""
 
 
 class Candidate(Strict):
@@ -98,6 +110,8 @@ class TrainingRecord(Document):
     positions: Positions = optional("contiguous")
     updates: int
     tokens_per_length_bucket: dict[int, int]
+    tokens_per_source: dict[int, int] = optional({})
+    """In a mixture, by each source's place."""
     evidence_distances: dict[int, int]
     """How many answers had their evidence at most this many positions back, by powers of two."""
     backend: Backend

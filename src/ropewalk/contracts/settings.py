@@ -31,7 +31,7 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
-Names = Annotated[tuple[Name, ...], BeforeValidator(as_list)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(as_list, json_schema_input_type=Name | list[Name])]
 Share = Annotated[float, Field(ge=0, le=1)]
 Needles = Annotated[int, Field(ge=1, le=8)]
 
@@ -141,7 +141,12 @@ def _expand(value: Any) -> Any:
 
 
 Searched = FastSearch | EvolutionSearch | LongRope2Search
-Strategy = Annotated[Searched | Formula | Keep, Field(discriminator="strategy"), BeforeValidator(_expand)]
+_Written = Literal["fast", "evolution", "longrope2", "keep"] | Method | Searched | Formula | Keep
+Strategy = Annotated[
+    Searched | Formula | Keep,
+    Field(discriminator="strategy"),
+    BeforeValidator(_expand, json_schema_input_type=_Written),
+]
 
 
 class Pin(Strict):

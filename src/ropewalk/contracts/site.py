@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
+from pydantic import AfterValidator, Field, PositiveFloat
 
 from ropewalk.contracts.document import Document
 from ropewalk.contracts.files import read_text, user_path
 from ropewalk.contracts.project import Project
-from ropewalk.contracts.settings import Name, as_list
+from ropewalk.contracts.settings import Name, Names
 
 FILE = "ropewalk-project.yaml"
 
@@ -23,7 +23,7 @@ def without_password(url: str) -> str:
 
 
 class Site(Document):
-    deploy: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = ()
+    deploy: Names = ()
     """A program and its first arguments, to call when what should be served changes."""
     deploy_seconds: PositiveFloat = 600
     signing_key: Name | None = None
@@ -41,9 +41,9 @@ class Site(Document):
 def read_site(project: Project) -> Site:
     if not (path := project.root / FILE).exists():
         return Site()
-    from ropewalk.contracts.recipe_file import MAX_BYTES, parse_yaml
+    from ropewalk.contracts.recipe_file import MAX_CHARACTERS, parse_yaml
 
-    return Site.parse(parse_yaml(read_text(path, max_bytes=MAX_BYTES), path) or {}, path)
+    return Site.parse(parse_yaml(read_text(path, limit=MAX_CHARACTERS), path) or {}, path)
 
 
 def site_path(project: Project, name: str) -> Path:

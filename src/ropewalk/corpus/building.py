@@ -1,56 +1,73 @@
 """Tokenising a corpus once, and freezing its splits."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from ropewalk.contracts.digests import file_digest
+from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.results import DataManifest, StoredText
 from ropewalk.contracts.settings import Splits
-from ropewalk.corpus.codec import Codec
+from ropewalk.corpus.codec import Codec, is_chat
+from ropewalk.corpus.duplicates import group_duplicates, sketch
+from ropewalk.corpus.joining import join_short
 from ropewalk.corpus.reading import Text
-from ropewalk.corpus.splitting import assign_splits, group_duplicates, sketch
+from ropewalk.corpus.splitting import assign_splits
 from ropewalk.corpus.store import DATA_MANIFEST, TOKEN_TYPE, TOKENS
+from ropewalk.corpus.tokenising import tokenised
 
-_BATCH_CHARACTERS = 2**21
 
-
-def build_store(texts: Iterable[Text], codec: Codec, splits: Splits, seed: int, folder: Path) -> DataManifest:
-    names, digests, offsets, lengths, sketches = [], [], [], [], []
-    empty = 0
+def build_store(
+    texts: Iterable[Text], codec: Codec, splits: Splits, seed: int, folder: Path, join: int | None = None
+) -> DataManifest:
+    rows: list[dict[str, Any]] = []
+    chats: dict[int, bool] = {}
+    sketches, empty = bytearray(), 0
     with (folder / TOKENS).open("wb") as file:
-        for batch in _batches(texts):
-            for text, tokens in zip(batch, codec.encode_all([text.text for text in batch]), strict=True):
-                if not len(tokens) or text.text.isspace():
-                    empty += 1
-                    continue
-                stored = tokens.astype(TOKEN_TYPE).tobytes()
-                names.append(text.name)
-                digests.append(hashlib.sha256(stored).hexdigest())
-                offsets.append(file.tell() // TOKEN_TYPE.itemsize)
-                lengths.append(len(tokens))
-                sketches.append(sketch(tokens))
-                file.write(stored)
-    groups = group_duplicates(sketches)
-    chosen = assign_splits(groups, lengths, digests, splits, seed)
-    rows = zip(names, digests, offsets, lengths, groups, chosen, strict=True)
+        for text, tokens in tokenised(texts, codec):
+            if not len(tokens):
+                empty += 1
+                continue
+            if (chat := is_chat(text.content)) != chats.setdefault(text.source, chat):
+                raise Refusal(
+                    f"{text.name} mixes conversations and text in one source. Make them two of a mixture."
+                )
+            stored = tokens.astype(TOKEN_TYPE)
+            rows.append(
+                {
+                    "name": text.name,
+                    "digest": hashlib.sha256(stored).hexdigest(),
+                    "offset": file.tell() // TOKEN_TYPE.itemsize,
+                    "tokens": len(tokens),
+                    "group": len(rows),
+                    "split": "train",
+                    "source": text.source,
+                    "chat": chat,
+                }
+            )
+            sketches += b"" if chat else sketch(tokens).tobytes()
+            file.write(stored)
+    _split([row for row in rows if not row["chat"]], sketches, splits, seed)
+    documents = [StoredText(**rows.pop()) for _ in range(len(rows))][::-1]  # never both in memory
+    if join:
+        documents = join_short(documents, folder / TOKENS, join, codec.separator)
     manifest = DataManifest(
         tokens_digest=file_digest(folder / TOKENS),
-        documents=tuple(StoredText(**dict(zip(StoredText.model_fields, row, strict=True))) for row in rows),
+        documents=documents,
         empty=empty,
+        joined_to=join if any(each.parts for each in documents) else None,
     )
     manifest.write(folder / DATA_MANIFEST)
     return manifest
 
 
-def _batches(texts: Iterable[Text]) -> Iterator[list[Text]]:
-    batch: list[Text] = []
-    size = 0
-    for text in texts:
-        batch.append(text)
-        size += len(text.text)
-        if size >= _BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+def _split(rows: list[dict[str, Any]], sketches: bytearray, splits: Splits, seed: int) -> None:
+    firsts = group_duplicates(np.frombuffer(sketches, np.uint32))
+    lengths, digests = ([row[key] for row in rows] for key in ("tokens", "digest"))
+    for row, first, split in zip(
+        rows, firsts, assign_splits(firsts, lengths, digests, splits, seed), strict=True
+    ):
+        row.update(group=rows[first]["group"], split=split)

@@ -1,87 +1,125 @@
-"""From paths to documents: one per text file, or one per line of a JSONL file."""
+"""From sources to documents: one for each text file, and one for each record of the others."""
 
-import glob
 import json
-import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from io import BufferedReader
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.files import read_text
-from ropewalk.contracts.recipe import STDLIB
+from ropewalk.contracts.files import not_text, read_text, reading_text
+from ropewalk.contracts.sources import Source
+from ropewalk.corpus.codec import Content
+from ropewalk.corpus.finding import find_files
+from ropewalk.corpus.hub import dataset_records
 
-_STDLIB_MIN_BYTES = 16 * 1024
-# Tests, generated tables, third-party code, and the packages that distributions ship separately.
-_STDLIB_SKIPPED = {
-    *("test", "tests", "encodings", "pydoc_data", "site-packages", "dist-packages"),
-    *("distutils", "ensurepip", "idlelib", "lib2to3", "tkinter", "turtledemo", "venv"),
-}
+MAX_CHARACTERS = 2**28
+"""Of one document."""
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+_PARQUET_ROWS, _PARQUET_BUFFER = 16, 2**20
 
 
 class Text(NamedTuple):
     name: str
-    text: str
+    content: Content
+    source: int = 0
+    """Its source's place in a mixture."""
 
 
-def find_files(paths: Iterable[str]) -> list[Path]:
-    """Every file that `paths` name, once. Hidden files in a folder are not part of a corpus."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        files = _stdlib_files() if path == STDLIB else _expand(Path(path))
-        if not files:
-            raise Refusal(f"The corpus path {path} matches no file.")
-        found |= {file.resolve(): file for file in files}
-    return sorted(found.values())
+class Format(NamedTuple):
+    kind: str
+    compression: str | None
+
+    @classmethod
+    def of(cls, file: Path) -> "Format":
+        compression = _COMPRESSIONS.get(file.suffix.lower())
+        suffix = (Path(file.stem) if compression else file).suffix.lower()
+        lines = suffix in (".jsonl", ".ndjson") or (compression and suffix == ".json")  # as C4's shards are
+        return cls(
+            "jsonl" if lines else "parquet" if file.suffix.lower() == ".parquet" else "text", compression
+        )
 
 
-def _expand(path: Path) -> list[Path]:
-    if path.is_file():
-        return [path]
-    # The part that exists is literal, even if it holds brackets.
-    root = next(part for part in [path, *path.parents] if part.is_dir())
-    matches = ["."] if root == path else glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-    files = []
-    for match in (root / name for name in matches):
-        below = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else ["."]  # noqa: PTH207
-        files += [match / name for name in below if (match / name).is_file()]
-    return files
+def read_sources(sources: Sequence[Source]) -> Iterator[Text]:
+    for place, source in enumerate(sources):
+        yield from (text._replace(source=place) for text in read_source(source))
 
 
-def _stdlib_files() -> list[Path]:
-    root = Path(sysconfig.get_path("stdlib"))
-    kept = [entry for entry in root.iterdir() if entry.name not in _STDLIB_SKIPPED]
-    return [
-        file
-        for file in [*root.glob("*.py"), *(file for entry in kept for file in entry.rglob("*.py"))]
-        if _STDLIB_SKIPPED.isdisjoint(file.relative_to(root).parts)
-        and not file.name.startswith("_sysconfigdata")
-        and file.stat().st_size >= _STDLIB_MIN_BYTES
-    ]
-
-
-def is_jsonl(file: Path) -> bool:
-    return file.suffix.lower() in (".jsonl", ".ndjson")
+def read_source(source: Source) -> Iterator[Text]:
+    if not source.dataset:
+        yield from read_texts(find_files(source.paths, ordered=False), source.field)
+        return
+    for number, record in enumerate(dataset_records(source), 1):
+        where = f"{source.dataset}, record {number},"
+        yield Text(f"{source.dataset}:{number}", _content(record, source.field, where))
 
 
 def read_texts(files: Iterable[Path], field: str = "text") -> Iterator[Text]:
     for file in files:
-        content = read_text(file)
-        if not is_jsonl(file):
-            yield Text(file.name, content)
+        kind, compression = Format.of(file)
+        if kind == "text":
+            yield Text(file.name, read_text(file, limit=MAX_CHARACTERS, stream=_unpacked(file, compression)))
             continue
-        for number, line in enumerate(content.split("\n"), 1):
-            if line.strip():
-                yield Text(f"{file.name}:{number}", _field_of(line, field, f"{file}, line {number},"))
+        unit, records = (
+            ("line", _lines(file, compression)) if kind == "jsonl" else ("row", _rows(file, field))
+        )
+        for number, record in records:
+            yield Text(f"{file.name}:{number}", _content(record, field, f"{file}, {unit} {number},"))
 
 
-def _field_of(line: str, field: str, where: str) -> str:
+def _unpacked(file: Path, compression: str | None) -> BufferedReader | None:
+    if not compression:
+        return None
+    import pyarrow
+
+    return BufferedReader(pyarrow.input_stream(file.open("rb"), compression))
+
+
+def _lines(file: Path, compression: str | None) -> Iterator[tuple[int, Any]]:
+    with reading_text(file, _unpacked(file, compression)) as text:
+        for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS + 1), ""), 1):
+            if "\0" in line:
+                raise not_text(file)
+            if len(line) > MAX_CHARACTERS:
+                raise Refusal(f"{file}, line {number}, is past the limit of {MAX_CHARACTERS:,} characters.")
+            if not line.isspace():
+                try:
+                    yield number, json.loads(line.removeprefix("\ufeff"))  # files get joined, marks and all
+                except (ValueError, RecursionError) as error:
+                    raise Refusal(f"{file}, line {number}, is not a valid JSON record: {error}") from None
+
+
+def _rows(file: Path, field: str) -> Iterator[tuple[int, Any]]:
+    import pyarrow.parquet
+
     try:
-        record = json.loads(line)
-        text = record.get(field) if isinstance(record, dict) else None
-        if not isinstance(text, str):
-            raise Refusal(f"{where} has no text under the key '{field}'.")
-        text.encode()  # a lone surrogate escape is valid JSON, but not text
-    except (ValueError, RecursionError) as error:
-        raise Refusal(f"{where} is not a valid JSON record: {error}") from None
-    return text
+        with file.open("rb") as raw:
+            table = pyarrow.parquet.ParquetFile(raw, buffer_size=_PARQUET_BUFFER, pre_buffer=False)
+            columns = [field] if field in table.schema_arrow.names else None  # so a refusal lists them all
+            batches = table.iter_batches(_PARQUET_ROWS, columns=columns)
+            yield from enumerate((row for batch in batches for row in batch.to_pylist()), 1)
+    except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+        raise Refusal(f"Cannot read {file} as Parquet: {error}") from None
+
+
+def _content(record: Any, field: str, where: str) -> Content:
+    if not isinstance(record, dict) or field not in record:
+        keys = ", ".join(list(record)[:12]) if isinstance(record, dict) else ""
+        raise Refusal(
+            f"{where} has no text under the key '{field}'. Set field to one of its keys: {keys or 'none'}."
+        )
+    value = "" if record[field] is None else record[field]  # counted as empty
+    if isinstance(value, list) and set(map(type, value)) <= {int}:
+        return value
+    is_chat = isinstance(value, list) and all(isinstance(each, dict) for each in value)
+    texts = [each.get(key) for each in value for key in ("role", "content")] if is_chat else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise Refusal(
+            f"{where} holds under '{field}' neither text, token ids, nor messages of role and content."
+        )
+    try:
+        "".join(texts).encode()
+    except UnicodeError:
+        raise Refusal(f"{where} holds half of a surrogate pair, which is valid JSON but not text.") from None
+    return value

@@ -3,43 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-from datasketch import MinHash, MinHashLSH
-from scipy.cluster.hierarchy import DisjointSet
-
 from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.settings import Split, Splits
-from ropewalk.corpus.codec import Tokens
-from ropewalk.corpus.shingles import shingles
-
-_SHINGLE = 8
-_BINS = 128
-_EMPTY = np.uint64(2**64 - 1)
-_SIMILARITY = 0.5
-
-
-def sketch(tokens: Tokens) -> MinHash:
-    """A one-permutation MinHash of the document's 8-token shingles, in one pass over them."""
-    hashes = shingles(tokens, _SHINGLE)
-    # A bin that no shingle fell in takes the overall minimum, which two documents share as often as any.
-    lowest = np.full(_BINS, _EMPTY)
-    np.minimum.at(lowest, hashes % np.uint64(_BINS), hashes)
-    lowest[lowest == _EMPTY] = hashes.min()
-    return MinHash(hashvalues=lowest >> np.uint64(32), scheme="legacy")
-
-
-def group_duplicates(sketches: Sequence[MinHash]) -> list[int]:
-    """For each document, the index of the first one in its group."""
-    # The index favours recall, and the estimate below then decides.
-    index = MinHashLSH(threshold=_SIMILARITY, weights=(0.1, 0.9))
-    groups = DisjointSet(range(len(sketches)))
-    for number, minhash in enumerate(sketches):
-        for other in index.query(minhash):
-            if not groups.connected(number, other) and minhash.jaccard(sketches[other]) >= _SIMILARITY:
-                groups.merge(number, other)
-        index.insert(number, minhash)
-    first: dict[int, int] = {}
-    return [first.setdefault(groups[number], number) for number in range(len(sketches))]
 
 
 def assign_splits(

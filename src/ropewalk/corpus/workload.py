@@ -7,19 +7,20 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import ConfigDict, Field
 
 from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.document import Strict
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.evidence import OwnQuestion
 from ropewalk.contracts.files import read_text
-from ropewalk.contracts.settings import Name, as_list
+from ropewalk.contracts.settings import Name, Names
 from ropewalk.corpus.codec import Codec, Turn
 from ropewalk.corpus.prompts import answered
 from ropewalk.corpus.reading import Text
+from ropewalk.corpus.tokenising import opening
 
-MAX_BYTES = 2**28
+MAX_CHARACTERS = 2**28
 OTHER_TEXTS = 20
 
 
@@ -30,14 +31,14 @@ class Record(Strict):
     answer: Annotated[str, Field(pattern=r"\S")]
     group: Name
     """Questions about one source share a group."""
-    evidence: Annotated[tuple[Name, ...], BeforeValidator(as_list)] = ()
+    evidence: Names = ()
     """The passages of the prompt that the answer depends on."""
 
 
 def read_questions(path: Path, turn: Turn | None, codec: Codec, longest: int) -> Iterator[OwnQuestion]:
     lines = [
         (number, line)
-        for number, line in enumerate(read_text(path, max_bytes=MAX_BYTES).split("\n"), 1)
+        for number, line in enumerate(read_text(path, limit=MAX_CHARACTERS).split("\n"), 1)
         if line.strip()
     ]
     if not lines:
@@ -96,12 +97,9 @@ def _tokenised(record: Record, turn: Turn | None, codec: Codec, where: str) -> O
 
 def other_openings(texts: Iterable[Text], codec: Codec, window: int) -> dict[str, list[int]]:
     """The start of a few documents, chosen by their content."""
-    drawn = heapq.nsmallest(
-        OTHER_TEXTS, ((digest_of(each.text), each.text[: 16 * window]) for each in texts if each.text.strip())
-    )
-    openings = {
-        digest: np.concatenate([codec.bos, codec.encode(text)])[:window].tolist() for digest, text in drawn
-    }
+    filled = (each for each in texts if each.content and not str(each.content).isspace())
+    drawn = heapq.nsmallest(OTHER_TEXTS, filled, key=lambda each: digest_of(each.content))
+    openings = {digest_of(each.content): opening(each, codec, window).tolist() for each in drawn}
     if not (usable := {digest: tokens for digest, tokens in openings.items() if len(tokens) > 1}):
         raise Refusal("evaluation.other_corpus holds no text.")
     return usable

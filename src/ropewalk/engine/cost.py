@@ -39,11 +39,22 @@ def parameters(model: Architecture, lora: Lora | None = None) -> int:
     return model.layers * layer_parameters(model) + tables
 
 
+def _kept(model: Architecture, length: int) -> int:
+    """The keys that the last query sees, over all layers."""
+    return (model.layers - model.local_layers) * length + model.local_layers * min(length, model.local_window)
+
+
+def _scores(model: Architecture, length: int) -> int:
+    """Twice the pairs of a query and a key that it sees, in one head of every layer."""
+    unseen = max(length - model.local_window, 0)
+    return model.layers * length**2 - model.local_layers * unseen**2
+
+
 def _flops(model: Architecture, length: int, scored: int) -> tuple[int, int, int]:
     """A forward pass's matmuls: the layers' linear maps, attention over the causal half, and the head."""
     return (
         2 * length * model.layers * layer_parameters(model),
-        2 * length * length * model.layers * model.query_width,
+        2 * _scores(model, length) * model.query_width,
         2 * scored * model.hidden_size * model.vocab_size,
     )
 
@@ -67,7 +78,7 @@ class Work(NamedTuple):
 
 
 def scoring_work(model: Architecture, length: int, scored: int) -> Work:
-    scores = model.layers * model.heads * length * length / 2
+    scores = model.heads * _scores(model, length) / 2
     return Work(forward_flops(model, length, scored), scores + scored * model.vocab_size)
 
 
@@ -93,7 +104,7 @@ def _size(precision: Precision) -> int:
 
 def cache_bytes(model: Architecture, length: int, precision: Precision) -> int:
     """The KV cache that serving one request of this length needs. Scoring holds one layer's."""
-    return 2 * model.layers * length * model.key_width * _size(precision)
+    return 2 * _kept(model, length) * model.key_width * _size(precision)
 
 
 class Memory(NamedTuple):

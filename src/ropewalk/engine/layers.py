@@ -43,8 +43,8 @@ class Pass:
     """One sequence on its way through the layers."""
 
     layout: Layout
-    rotations: dict[range, tuple[Tensor, Tensor]]
-    """Each tile's cos and sin."""
+    rotations: dict[tuple[range, bool], tuple[Tensor, Tensor]]
+    """cos and sin, by tile and by whether the layer is one of Gemma 3's local ones."""
     arithmetic: Callable[[], AbstractContextManager[Any]]
     """Entered around each tile, since a backward pass runs outside the caller's contexts."""
     offload: bool
@@ -56,6 +56,7 @@ class TiledLayer(nn.Module):
     def __init__(self, layer: nn.Module, attends: bool = True) -> None:
         super().__init__()
         self.layer, self._attends = layer, attends
+        self._local = getattr(getattr(layer, "self_attn", None), "is_sliding", False)
 
     def forward(self, hidden: Tensor, run: Pass, wanted: Tensor | None = None) -> Tensor:
         """[T, H] → [T, H]. Given the sorted rows `wanted`, the others may come out wrong."""
@@ -80,9 +81,9 @@ class TiledLayer(nn.Module):
         return hidden
 
     def tile(self, x: Tensor, run: Pass, tile: range, attend: Attend) -> Tensor:
-        options = {"position_embeddings": run.rotations[tile], "attend": attend} if self._attends else {}
+        options = {"position_embeddings": run.rotations[tile, self._local], "attend": attend}
         with run.arithmetic():
-            return self.layer(x[None], **options)[0]  # type: ignore[no-any-return]
+            return self.layer(x[None], **(options if self._attends else {}))[0]  # type: ignore[no-any-return]
 
     def store(self, x: Tensor, run: Pass, tile: range, attention: Attention) -> None:
         with suppress(KeysStored):

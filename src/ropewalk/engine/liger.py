@@ -45,6 +45,8 @@ def apply_liger(
         x = torch.randn(1, tokens, model.config.hidden_size, dtype=stored)
     used = []
     for name, (mark, forward) in _FUSED.items():
+        if name == "swiglu" and getattr(model.config, "hidden_act", None) != "silu":
+            continue
         trial = next((module for module in layer.children() if hasattr(module, mark)), None)
         with torch.autocast(device.type, dtype, stored != dtype):
             if not trial or not _is_better(MethodType(forward, trial), trial, x):

@@ -1,5 +1,6 @@
 """Loading a model folder into transformers, with Ropewalk's rotary module in place of its own."""
 
+from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from ropewalk.contracts.document import read_json
 from ropewalk.contracts.errors import Refusal
 from ropewalk.engine.rotary import MappedRotary
 from ropewalk.engine.source import CONFIG
-from ropewalk.rope.hf import START_TOKENS_TYPE, full_attention
+from ropewalk.rope.hf import LAYERED, LOCAL, START_TOKENS_TYPE, full_attention, global_section, read_geometry
 
 UNGROUPED = "ungrouped_sdpa"
 
@@ -49,9 +50,13 @@ def load_model(
     raw = read_json(folder / CONFIG)
     config = transformers.CONFIG_MAPPING[raw["model_type"]].from_dict(full_attention(raw) if widen else raw)
     # The stock rotary module is built only to be replaced, and it rejects a map with start tokens.
-    stored = config.rope_parameters
-    if stored["rope_type"] == START_TOKENS_TYPE:
-        config.rope_parameters = stored | {"rope_type": "default"}
+    stored = deepcopy(config.rope_parameters)
+    if (rope := global_section(config.rope_parameters))["rope_type"] == START_TOKENS_TYPE:
+        rope["rope_type"] = "default"
+    if config.model_type == LAYERED:
+        rotary.local = read_geometry(stored[LOCAL], config.head_dim, config.max_position_embeddings)
+    if config.model_type == "olmo2":  # as its own module does
+        rotary.dtype = torch.float32
     try:
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             folder,

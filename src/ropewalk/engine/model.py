@@ -135,9 +135,15 @@ class Engine:
             len(tokens), starts, forks, self.tile * self.group.size, self.group, self._kernels[0], self._dtype
         )
         parts = [np.arange(own.start, own.stop) for own in map(self.group.own, layout.tiles)]
+        # A local layer's window counts tokens, so its positions must not skip.
         rotations = {
-            tile: self.rotary.table(rope_map, self._tensor(position_ids[part])[None], self._stored)
+            (tile, local): self.rotary.table(
+                None if local else rope_map,
+                self._tensor(part if local else position_ids[part])[None],
+                self._stored,
+            )
             for tile, part in zip(layout.tiles, parts, strict=True)
+            for local in {False, bool(self.rotary.local)}
         }
         held = np.concatenate(parts)
         mine = np.isin(positions - 1, held)

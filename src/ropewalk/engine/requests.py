@@ -8,12 +8,13 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Cache
+from transformers import Cache, GenerationMixin
 
 from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.errors import Refusal
@@ -43,6 +44,10 @@ class Router:
         self._model.generate = self.generate
         self._model.reserve, self._model.prefix_key = self.reserve, self.prefix_key
         self._model.generate_batch = self._model.init_continuous_batching = self.refuse_paging
+        # Phi-3's own drops the cache where stock would switch maps, and a request here never switches.
+        self._model.prepare_inputs_for_generation = MethodType(
+            GenerationMixin.prepare_inputs_for_generation, self._model
+        )
         return self._model
 
     def prefix_key(self, input_ids: Sequence[int], total_length: int) -> str:

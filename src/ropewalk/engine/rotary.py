@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ropewalk.contracts.position import Geometry, RopeMap
 from ropewalk.rope.formulas import factors_of
+from ropewalk.rope.hf import GLOBAL
 
 # By module, so that two models in one thread never see each other's maps.
 _BOUND: ContextVar[dict[int, Sequence[RopeMap]]] = ContextVar("ropewalk_maps")
@@ -31,6 +32,10 @@ class MappedRotary(nn.Module):
     def __init__(self, geometry: Geometry) -> None:
         super().__init__()
         self.geometry = geometry
+        self.local: Geometry | None = None
+        """Of Gemma 3's local layers, which no map changes."""
+        self.dtype: torch.dtype | None = None
+        """Of cos and sin, if it is not the model's."""
 
     @property
     def bound(self) -> Sequence[RopeMap] | None:
@@ -45,8 +50,10 @@ class MappedRotary(nn.Module):
         finally:
             _BOUND.reset(token)
 
-    def forward(self, x: Tensor, position_ids: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor, position_ids: Tensor, layer_type: str = GLOBAL) -> tuple[Tensor, Tensor]:
         """[B or 1, T] positions → cos and sin, each [B or 1, T, 2·pairs], in the half-split layout."""
+        if layer_type != GLOBAL:
+            return self.table(None, position_ids, x.dtype)
         maps = self.bound
         if maps is None:
             raise RuntimeError("no map is bound to this request")
@@ -56,8 +63,12 @@ class MappedRotary(nn.Module):
         cos, sin = zip(*(self.table(m, row, x.dtype) for m, row in zip(maps, rows, strict=True)), strict=True)
         return torch.cat(cos), torch.cat(sin)
 
-    def table(self, rope_map: RopeMap, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        angles = phases(self.geometry, rope_map, positions)
-        scale = self.geometry.attention_factor * rope_map.attention_factor
-        cos, sin = ((wave(angles) * scale).to(dtype).tile(2) for wave in (torch.cos, torch.sin))
+    def table(self, rope_map: RopeMap | None, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """With no map, that of the local layers."""
+        geometry = self.geometry if rope_map else self.local
+        assert geometry
+        rope_map = rope_map or geometry.identity
+        angles = phases(geometry, rope_map, positions)
+        scale = geometry.attention_factor * rope_map.attention_factor
+        cos, sin = ((wave(angles) * scale).to(self.dtype or dtype).tile(2) for wave in (torch.cos, torch.sin))
         return cos, sin

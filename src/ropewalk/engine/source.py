@@ -1,7 +1,6 @@
-"""Model folders: which files belong to one, where one comes from, and what its config says."""
+"""Model folders: which files belong to one, and where one comes from."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -9,9 +8,10 @@ from ropewalk.contracts.digests import canonical, digest_of, file_digest
 from ropewalk.contracts.document import read_json
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import copy_files, user_path
-from ropewalk.contracts.position import Architecture, Geometry, Regime
+from ropewalk.contracts.position import Geometry, Regime
 from ropewalk.contracts.settings import Precision
-from ropewalk.rope.hf import read_geometry, write_geometry
+from ropewalk.corpus.hub import asking_hub
+from ropewalk.rope.hf import write_geometry
 
 CONFIG = "config.json"
 WEIGHTS = ("model.safetensors", "model*-of-*.safetensors", "model.safetensors.index.json")
@@ -22,9 +22,6 @@ TOKENIZER = (
 COMPANIONS = (*TOKENIZER, "generation_config.json", "LICENSE*")
 MODEL_FILES = (CONFIG, *WEIGHTS, *COMPANIONS)
 """No code and no pickle."""
-
-FAMILIES = ("gpt_neox", "llama", "mistral", "qwen2", "qwen3")
-"""Those with one rotary module and a plain linear head, each with a test against stock logits."""
 
 
 def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
@@ -58,68 +55,24 @@ def local_folder(model: str) -> Path | None:
     return None
 
 
-@contextmanager
-def _hub(model: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # the hub's errors share no class with its HTTP client's
-        cause = str(error).strip().partition("\n")[0]
-        raise Refusal(
-            f"'{model}' is not a folder, and Hugging Face did not serve it ({cause}). "
-            "Check the name and the network. A gated model needs `hf auth login`."
-        ) from None
-
-
 def fetch_config(model: str, revision: str) -> Path:
     """The hub snapshot that holds the model's config. The folder's name is the commit."""
     from huggingface_hub import hf_hub_download
 
-    with _hub(model):
+    with asking_hub(model, "a folder"):
         return Path(hf_hub_download(model, CONFIG, revision=revision)).parent
 
 
-def fetch(model: str, revision: str = "main") -> Path:
+def fetch(model: str, revision: str = "main", *, weights: bool = True) -> Path:
     from huggingface_hub import snapshot_download
 
     if not (folder := local_folder(model)):
-        with _hub(model):
-            folder = Path(snapshot_download(model, revision=revision, allow_patterns=list(MODEL_FILES)))
-    require_weights(folder, model)
+        with asking_hub(model, "a folder"):
+            patterns = list(MODEL_FILES if weights else (CONFIG, *COMPANIONS))
+            folder = Path(snapshot_download(model, revision=revision, allow_patterns=patterns))
+    if weights:
+        require_weights(folder, model)
     return folder
-
-
-def describe(folder: Path, window: int | None = None) -> Architecture:
-    """Read a config as transformers does, with each family's own defaults."""
-    from transformers import AutoConfig
-
-    raw = read_json(folder / CONFIG)
-    family = raw.get("model_type") if isinstance(raw, dict) else None
-    if family not in FAMILIES:
-        raise Refusal(f"{folder} holds a '{family}' model. Ropewalk extends: {', '.join(FAMILIES)}.")
-    if raw.get("quantization_config"):
-        raise Refusal(f"{folder} holds a quantised model. Start from its full-precision weights.")
-    try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
-    except Exception as error:  # validation errors come in several unrelated classes
-        raise Refusal(f"transformers rejects {folder / CONFIG}: {error}") from None
-    config.standardize_rope_params()  # as the model's own rotary module does
-    if family != "gpt_neox" and config.rope_parameters.get("partial_rotary_factor", 1) != 1:
-        raise Refusal(f"{folder / CONFIG} sets partial_rotary_factor, which {family} does not implement.")
-    head_dim = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    geometry = read_geometry(config.rope_parameters, head_dim, config.max_position_embeddings)
-    slides = family == "mistral" or "sliding_attention" in (getattr(config, "layer_types", None) or ())
-    return Architecture(
-        model_type=family,
-        layers=config.num_hidden_layers,
-        hidden_size=config.hidden_size,
-        intermediate_size=config.intermediate_size,
-        heads=config.num_attention_heads,
-        kv_heads=getattr(config, "num_key_value_heads", None) or config.num_attention_heads,
-        vocab_size=config.vocab_size,
-        sliding_window=config.sliding_window if slides else None,
-        tied=config.tie_word_embeddings,
-        geometry=geometry.model_copy(update={"window": window or geometry.window}),
-    )
 
 
 def dress(folder: Path, base: Path, geometry: Geometry, regime: Regime, precision: Precision) -> None:

@@ -16,6 +16,7 @@ from ropewalk.corpus.codec import Tokens
 from ropewalk.engine.loading import attention_backend
 from ropewalk.engine.model import Engine
 from ropewalk.engine.rotary import phases
+from ropewalk.rope.hf import GLOBAL
 
 COMPARED = 8
 """The last positions, whose predictions are compared."""
@@ -46,7 +47,9 @@ def against_stock(
         yield agreement("export", len(tokens), logits, engine.logits(tokens, regime.map, len(logits)))
     # Half precision would hide a small error in these from the logits.
     rotary, geometry = stock.base_model.rotary_emb, engine.geometry
-    theirs = np.append(rotary.inv_freq.double().cpu(), rotary.attention_scaling)
+    prefix = f"{GLOBAL}_" if engine.rotary.local else ""
+    rates, scale = (getattr(rotary, prefix + name) for name in ("inv_freq", "attention_scaling"))
+    theirs = np.append(rates.double().cpu(), scale)
     ours = np.append(
         phases(geometry, regime.map, torch.ones(1))[0],
         geometry.attention_factor * regime.map.attention_factor,

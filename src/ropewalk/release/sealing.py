@@ -91,6 +91,7 @@ def seal(
         tokens_per_length_bucket=tokens,
         evidence_distances=sum((Counter(rung.evidence_distances) for rung in rungs), Counter[int]()),
         updates=sum(rung.updates for rung in rungs),
+        documents_joined_to=evidence.data.joined_to,
     )
     backend = evidence.evaluation.backend
     proof = EvidenceContract(

@@ -59,6 +59,7 @@ def model_card(dossier: Dossier, exported: Regime | None = None) -> str:
             if target.map.start_tokens
             else [_SERVING.format(length=target.limit, dtype=manifest.runtime_contract.cache_dtype)]
         ),
+        *filter(None, [tables.caveat(dossier)]),
         *_table("Lengths", tables.lengths(dossier)),
         *_table("Perplexity and passkeys", tables.by_length(dossier)),
         *_table("Short requests under the target's map", tables.recovery(dossier)),

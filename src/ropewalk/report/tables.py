@@ -217,6 +217,17 @@ def runtime(dossier: Dossier) -> Table:
     )
 
 
+def caveat(dossier: Dossier) -> str:
+    """What a reader must know of the text, or nothing."""
+    if not (length := dossier.data.joined_to):
+        return ""
+    count = sum(len(each.parts) for each in dossier.data.documents)
+    return (
+        f"{count:,} short documents were joined end to end to reach {format_length(length)} tokens. "
+        "Perplexity on joined text does not show that distant tokens are used; the planted items do."
+    )
+
+
 def lineage(dossier: Dossier) -> Table:
     rows = []
     for stage in dossier.manifest.adaptation_contract.stages:
@@ -228,6 +239,11 @@ def lineage(dossier: Dossier) -> Table:
                 trained = "LoRA adapters" if settings.lora else "all weights"
                 what = f"{updates:,} updates of {trained} on {sum(tokens.values()):,} tokens"
                 what += f", {record.positions} positions, {record.backend.precision}, a new optimiser"
+                shares = (
+                    f"{count / sum(tokens.values()):.0%} from source {place}"
+                    for place, count in sorted(record.tokens_per_source.items())
+                )
+                what += f"; {', '.join(shares)}" if record.tokens_per_source else ""
                 what += "; its weights were then replaced" if stage.weights_replaced else ""
             case PinRecord(origin=origin):
                 what = f"pinned to {'an earlier result' if origin == 'earlier' else 'an outside checkpoint'}"

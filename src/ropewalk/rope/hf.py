@@ -15,6 +15,15 @@ START_TOKENS_TYPE = "ropewalk_start_tokens"
 """The rope_type of a map with n̂ > 0. No stock runtime knows it, so none runs the wrong geometry."""
 STOPPED = 1e30
 """The factor of a stopped pair: finite in float32, and too slow to move within any window."""
+LAYERED = "gemma3_text"
+"""The family whose config has one set of frequencies for its global layers, and one for its local ones."""
+GLOBAL, LOCAL = "full_attention", "sliding_attention"
+
+
+def global_section(rope: Config) -> Config:
+    """Of a config's `rope_parameters`, the part that maps apply to."""
+    section: Config = rope.get(GLOBAL, rope)
+    return section
 
 
 def read_geometry(rope: Config, head_dim: int, max_positions: int) -> Geometry:
@@ -69,13 +78,15 @@ def _native_map(rope: Config, plain: Geometry, s: float) -> RopeMap:
 
 def full_attention(config: Config) -> Config:
     """The config without a sliding window, which would hide distant tokens under any map."""
+    if config["model_type"] == LAYERED:  # its global layers see everything already
+        return config
     changes: Config = {}
     if config.get("sliding_window") is not None or config["model_type"] == "mistral":
         changes["sliding_window"] = None  # Mistral's default, when the key is absent, is 4096
     if config.get("use_sliding_window"):
         changes["use_sliding_window"] = False
     if config.get("layer_types"):
-        changes["layer_types"] = ["full_attention"] * len(config["layer_types"])
+        changes["layer_types"] = [GLOBAL] * len(config["layer_types"])
     return config | changes
 
 
@@ -111,4 +122,10 @@ def write_geometry(config: Config, geometry: Geometry, regime: Regime, precision
     }
     if config["model_type"] == "gpt_neox":
         changes |= {"rotary_emb_base": geometry.rope_theta, "rotary_pct": geometry.partial_rotary_factor}
-    return full_attention(config) | changes
+    if config["model_type"] == LAYERED:
+        local = {"rope_type": "default", "rope_theta": config.get("rope_local_base_freq", 10_000.0)}
+        local |= (config.get("rope_parameters") or {}).get(LOCAL) or {}
+        changes["rope_parameters"] = {GLOBAL: scaling | ladder, LOCAL: local}
+        changes["rope_local_base_freq"] = local["rope_theta"]
+    # No code travels with the weights, so a runtime must not be sent looking for any.
+    return {key: value for key, value in (full_attention(config) | changes).items() if key != "auto_map"}

@@ -9,7 +9,7 @@ from ropewalk.contracts.document import Strict
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.position import Geometry
 from ropewalk.rope.formulas import dynamic_ntk, factors_of, ratio
-from ropewalk.rope.hf import START_TOKENS_TYPE, Config, read_geometry
+from ropewalk.rope.hf import LOCAL, START_TOKENS_TYPE, Config, global_section, read_geometry
 
 Scheme = Literal["rope", "learned", "alibi", "other"]
 _LEARNED = (
@@ -91,7 +91,7 @@ class Spelled:
     def section(config: Config, key: str) -> Config:
         """Of a model whose layers differ, the part for those that see the whole context."""
         given: Config = config.get(key) or {}
-        found: Config = dict(given.get("full_attention", given))
+        found: Config = dict(global_section(given))
         return {"rope_type": found.pop("type")} | found if "type" in found else found
 
     @property
@@ -192,7 +192,7 @@ class Spelled:
     @property
     def local_theta(self) -> float | None:
         """Of the layers that see only nearby tokens, if they have one of their own."""
-        local = (self.get("rope_parameters") or {}).get("sliding_attention") or {}
+        local = (self.get("rope_parameters") or {}).get(LOCAL) or {}
         theta = self.raw.get("rope_local_base_freq") or local.get("rope_theta")
         return float(theta) if theta else None
 

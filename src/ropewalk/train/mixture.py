@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -33,6 +33,15 @@ class Sample(NamedTuple):
 
     examples: list[Example]
     map: RopeMap
+    source: int | None = None
+
+
+class Census(NamedTuple):
+    by_length: dict[int, int]
+    """Tokens, by their example's length."""
+    distances: dict[int, int]
+    """Answers, by how many positions back their evidence is."""
+    by_source: dict[int, int]
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,8 @@ class Mixture:
     rope_map: RopeMap
     settings: Training
     seed: int
+    weights: tuple[float, ...] = ()
+    """Of the corpus's sources, if it is a mixture."""
 
     def batch(self, step: int) -> list[Sample]:
         size = self.settings.batch_size
@@ -52,22 +63,47 @@ class Mixture:
         """Long text under the rung's map, or short text under the base's."""
         rng = np.random.default_rng([self.seed, self.rung.length, number])
         length, share = self.rung.trained_length, self.settings.short_share
-        if math.floor((number + 1) * share) == math.floor(number * share):  # spaced evenly, not by chance
-            items = list(self._packed(length, rng)) if self.settings.packing else [self._item(length, rng)]
-            return Sample(
-                [Example(item, self._positions(len(item.tokens), rng)) for item in items], self.rope_map
+        is_long = math.floor((number + 1) * share) == math.floor(number * share)  # evenly, not by chance
+        size = length if is_long else self.settings.short_sequence_length(self.geometry.window, self.rung)
+        packs = is_long and self.settings.packing
+        source = self._source(2 if packs else size, rng)
+        if self._is_chat(source):
+            items = list(
+                self._conversations(source, length, length if is_long else self.geometry.window, rng)
             )
-        short = self.settings.short_sequence_length(self.geometry.window, self.rung)
-        items = [self._item(short, rng) for _ in range(length // short)]
-        return Sample(list(map(Example.plain, items)), self.geometry.identity)
+        elif packs:
+            items = list(self._packed(source, length, rng))
+        else:
+            drawn = (self.store.sample("train", size, rng, source=source) for _ in range(length // size))
+            items = [self._with_needles(sequence, rng) for sequence in drawn]
+        if not is_long:
+            return Sample(list(map(Example.plain, items)), self.geometry.identity, source)
+        examples = [Example(item, self._positions(len(item.tokens), rng)) for item in items]
+        return Sample(examples, self.rope_map, source)
 
-    def _item(self, length: int, rng: np.random.Generator) -> Item:
-        return self._with_needles(self.store.sample("train", length, rng), rng)
+    def _source(self, length: int, rng: np.random.Generator) -> int | None:
+        """By weight, among those that have a document this long."""
+        if not self.weights:
+            return None
+        able = sorted(self.store.able("train", length))
+        weights = np.take(self.weights, able)
+        return int(rng.choice(able, p=weights / weights.sum()))
 
-    def _packed(self, room: int, rng: np.random.Generator) -> Iterator[Item]:
+    def _is_chat(self, source: int | None) -> TypeGuard[int]:
+        return source is not None and self.store.able("train", 2)[source][0].chat
+
+    def _conversations(
+        self, source: int, room: int, longest: int, rng: np.random.Generator
+    ) -> Iterator[Item]:
+        while room >= 2:
+            tokens = self.store.conversation(source, min(room, longest), rng)
+            room -= len(tokens)
+            yield Item.plain(tokens)
+
+    def _packed(self, source: int | None, room: int, rng: np.random.Generator) -> Iterator[Item]:
         """Documents of any length, until there is no room for another."""
         while room >= 2:
-            item = Item.plain(self.store.sample("train", room, rng, shortest=2))
+            item = Item.plain(self.store.sample("train", room, rng, shortest=2, source=source))
             with suppress(Refusal):  # too short for needles
                 item = self._with_needles(item.tokens, rng)
             room -= len(item.tokens)
@@ -87,21 +123,19 @@ class Mixture:
             return np.sort(rng.choice(window, length, replace=False))
         return positions
 
-    def census(self) -> tuple[dict[int, int], dict[int, int]]:
-        """Over the whole rung: tokens by their example's length, and answers by their evidence's distance.
-
-        Distances are in positions. They, and packed documents' lengths, are rounded up to powers of two.
-        """
-        tokens: Counter[int] = Counter()
-        distances: Counter[int] = Counter()
-        samples = (sample for step in range(self.rung.steps) for sample in self.batch(step))
-        for item, ids in (example for sample in samples for example in sample.examples):
-            size = len(item.tokens)
-            tokens[min(_rounded(size), self.rung.trained_length) if self.settings.packing else size] += size
-            distances.update(
-                _rounded(ids[each.answer.start] - ids[each.evidence.start]) for each in item.needles
-            )
-        return dict(tokens), dict(distances)
+    def census(self) -> Census:
+        """Over the whole rung. Distances, and packed documents' lengths, are rounded up to powers of two."""
+        tokens, distances, sources = (Counter[int]() for _ in Census._fields)
+        for examples, _, source in (sample for step in range(self.rung.steps) for sample in self.batch(step)):
+            ragged = self.settings.packing or self._is_chat(source)
+            for item, ids in examples:
+                size = len(item.tokens)
+                tokens[min(_rounded(size), self.rung.trained_length) if ragged else size] += size
+                sources.update({} if source is None else {source: size})
+                distances.update(
+                    _rounded(ids[each.answer.start] - ids[each.evidence.start]) for each in item.needles
+                )
+        return Census(dict(tokens), dict(distances), dict(sources))
 
 
 def _rounded(size: int) -> int:

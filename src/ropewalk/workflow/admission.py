@@ -1,22 +1,18 @@
-"""What `run` finds out before it starts anything: whether the stages fit, and what training they redo."""
+"""Whether stages fit their hardware, and with which settings they would."""
 
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
-from ropewalk.contracts.digests import DigestCache
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.jobs import FinetuneSpec, Job, Pipeline, ServingSpec, SuitesSpec
 from ropewalk.contracts.lengths import format_bytes, format_length
 from ropewalk.contracts.project import Project
 from ropewalk.contracts.settings import Lora
 from ropewalk.workflow.estimates import devices_for, estimate, nodes_for
-from ropewalk.workflow.folder import StageFolder, stage_folders
+from ropewalk.workflow.folder import StageFolder
 from ropewalk.workflow.hardware import Hardware
-from ropewalk.workflow.staleness import Inspector
 
 _MOST_DEVICES = 256
 
@@ -37,12 +33,23 @@ def misfit(job: Job, pipeline: Pipeline, hardware: Hardware) -> str | None:
         )
     if not (shortage := _shortage(job, pipeline, hardware)):
         return None
-    ways = {}
-    for kind, settings, other_job, other_pipeline in _alternatives(job, pipeline, bool(hardware.gpu_bytes)):
-        if kind not in ways and not _shortage(other_job, other_pipeline, hardware):
-            ways[kind] = " ".join(f"--set {each}" for each in settings)
-    advice = "\n  ".join(["It would fit with any one of:", *ways.values()]) if ways else "No setting helps."
+    ways = [
+        " ".join(f"--set {each}" for each in way) for way in ways_to_fit(job, pipeline, hardware).values()
+    ]
+    advice = "\n  ".join(["It would fit with any one of:", *ways]) if ways else "No one setting helps."
     return f"{job.name} {shortage}. {advice}"
+
+
+def ways_to_fit(
+    job: Job, pipeline: Pipeline, hardware: Hardware, most_devices: int = _MOST_DEVICES
+) -> dict[str, list[str]]:
+    """By kind: the overrides of the smallest change with which the stage has enough memory."""
+    ways = {}
+    for kind, settings, other, changed in _alternatives(job, pipeline, bool(hardware.gpu_bytes)):
+        within = other.local.resources.devices <= most_devices
+        if kind not in ways and within and not _shortage(other, changed, hardware):
+            ways[kind] = settings
+    return ways
 
 
 def _shortage(job: Job, pipeline: Pipeline, hardware: Hardware) -> str | None:
@@ -130,38 +137,3 @@ def require_room(stale: Sequence[Job], pipeline: Pipeline, project: Project, els
                 f"By the end of {job.name}, the run needs about {needs} of disk, and {has} is free."
             )
         kept += need.disk_bytes - need.checkpoint_bytes
-
-
-class Redone(NamedTuple):
-    name: str
-    key: str | None
-    """Of the earlier result, if it finished."""
-    seconds: float
-
-
-def redone_training(stale: Sequence[Job], project: Project) -> list[Redone]:
-    """For each rung that would start anew: the longest training that it has had, finished or not."""
-    found, rerun = [], {job.folder for job in stale}
-    with DigestCache(project.digest_cache) as digest:
-        for job in (job for job in stale if job.spec.kind == "finetune"):
-            attempt = StageFolder.of(project, job).attempt()
-            if (
-                attempt
-                and rerun.isdisjoint(job.upstream.values())
-                and attempt.consumed == Inspector(project, digest).consumed(job)
-            ):
-                continue
-            earlier = [
-                Redone(job.name, stage.relative.name if stage.record() else None, _training_seconds(stage))
-                for stage in stage_folders(project, job.name)
-                if stage.record() or stage.saved_work()
-            ]
-            found += sorted(earlier, key=lambda each: each.seconds)[-1:]
-    return found
-
-
-def _training_seconds(stage: StageFolder) -> float:
-    """The median leaves out the time between a kill and the next run."""
-    events = stage.events().read()
-    gaps = [after.time - before.time for before, after in pairwise(events)]
-    return median(gaps) * events[-1].step if gaps else 0

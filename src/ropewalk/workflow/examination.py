@@ -22,10 +22,10 @@ from ropewalk.contracts.jobs import (
 )
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import Architecture
-from ropewalk.contracts.recipe import Corpus, Recipe
+from ropewalk.contracts.recipe import Recipe
 from ropewalk.engine.cost import item_work, parameters
 from ropewalk.workflow.hardware import reference_seconds
-from ropewalk.workflow.inputs import identify_corpus, identify_file, identify_task
+from ropewalk.workflow.inputs import identify_file, identify_files, identify_task
 
 Add = Callable[..., Job]
 _SERVING_LENGTH = 32 * 1024
@@ -38,7 +38,7 @@ def add_workload(add: Add, recipe: Recipe, base: Job, digest: DigestCache) -> di
     if not settings.questions and not settings.other_corpus:
         return {}
     own = identify_file(settings.questions, "evaluation.questions", digest) if settings.questions else None
-    other = identify_corpus(Corpus(paths=settings.other_corpus), digest) if settings.other_corpus else None
+    other = identify_files(settings.other_corpus, digest) if settings.other_corpus else None
     spec = WorkloadSpec(
         questions=own and own.content,
         other=other and other.content,

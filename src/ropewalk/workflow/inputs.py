@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -10,23 +11,19 @@ from ropewalk.contracts.criteria import is_task_file
 from ropewalk.contracts.digests import DigestCache, digest_of
 from ropewalk.contracts.document import Document
 from ropewalk.contracts.errors import Refusal
-from ropewalk.contracts.files import read_text
+from ropewalk.contracts.files import read_text, write_bytes
 from ropewalk.contracts.jobs import VERSIONS, Local, PinSpec
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.project import Project
-from ropewalk.contracts.recipe import Base, Corpus
+from ropewalk.contracts.recipe import Base
 from ropewalk.contracts.settings import Method, Pin
-from ropewalk.corpus.reading import find_files, is_jsonl
-from ropewalk.engine.source import (
-    CONFIG,
-    WEIGHTS,
-    describe,
-    fetch_config,
-    files_in,
-    local_folder,
-    require_weights,
-)
+from ropewalk.contracts.sources import Corpus, Source
+from ropewalk.corpus.finding import find_files
+from ropewalk.corpus.hub import dataset_commit
+from ropewalk.corpus.reading import Format
+from ropewalk.engine.families import describe
+from ropewalk.engine.source import CONFIG, WEIGHTS, fetch_config, files_in, local_folder, require_weights
 from ropewalk.workflow.folder import MODEL, stage_folders
 from ropewalk.workflow.work.context import TRAINING
 
@@ -52,16 +49,47 @@ def identify_base(base: Base, project: Project, digest: DigestCache) -> tuple[Id
     path = project.work / "bases" / f"{name[:16]}.json"
     if not path.exists():
         source = folder or fetch_config(base.model, base.revision)
-        KnownBase(commit=None if folder else source.name, architecture=describe(source)).write(path)
+        KnownBase(
+            commit=None if folder else source.name, architecture=describe(source, name=base.model)
+        ).write(path)
     known = KnownBase.read(path)
     paths = {str(folder / name): digest for name, digest in files.items()} if folder else {}
     return Identity(known.commit or digest_of(files), paths), known.architecture
 
 
-def identify_corpus(corpus: Corpus, digest: DigestCache) -> Identity:
-    files = {path: digest(path) for path in find_files(corpus.paths)}
-    content = digest_of(sorted((found, is_jsonl(path)) for path, found in files.items()))
+def identify_corpus(corpus: Corpus, project: Project, digest: DigestCache) -> tuple[Identity, list[Source]]:
+    """Also gives the sources as the stage must read them."""
+    contents, sources, files = [], [], {}
+    for source in corpus.sources:
+        if source.dataset:
+            sources.append(source.model_copy(update={"revision": _known_commit(source, project)}))
+            contents.append(digest_of(sources[-1]))
+        else:
+            own = identify_files(source.paths, digest)
+            sources.append(
+                source.model_copy(update={"paths": tuple(sorted(own.files, key=own.files.__getitem__))})
+            )
+            contents.append(own.content)
+            files |= own.files
+    mixed = digest_of([contents, [source.field for source in sources]])
+    return Identity(mixed if corpus.mixture else contents[0], files), sources
+
+
+def identify_files(paths: Sequence[str], digest: DigestCache) -> Identity:
+    def spelled(file: Path) -> object:
+        found = Format.of(file)  # stored keys have the two plain formats as booleans
+        return {("text", None): False, ("jsonl", None): True}.get(found, found)
+
+    files = {path: digest(path) for path in find_files(paths)}
+    content = digest_of(sorted(((found, spelled(path)) for path, found in files.items()), key=str))
     return Identity(content, {str(path): found for path, found in files.items()})
+
+
+def _known_commit(source: Source, project: Project) -> str:
+    path = project.work / "datasets" / digest_of([source.dataset, source.revision])[:16]
+    if not path.exists():
+        write_bytes(path, dataset_commit(source).encode())
+    return path.read_text()
 
 
 def identify_pin(pin: Pin, length: int, project: Project, digest: DigestCache) -> tuple[PinSpec, Local]:

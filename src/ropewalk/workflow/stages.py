@@ -39,7 +39,7 @@ def build_pipeline(recipe: Recipe, name: str, project: Project, until: str | Non
 
 def _build(recipe: Recipe, name: str, project: Project, until: str | None, digest: DigestCache) -> Pipeline:
     model, architecture = identify_base(recipe.base, project, digest)
-    text = identify_corpus(recipe.corpus, digest)
+    text, sources = identify_corpus(recipe.corpus, project, digest)
     pins = {
         place: identify_pin(rung.pin, rung.length, project, digest)
         for place, rung in enumerate(recipe.ladder)
@@ -50,11 +50,7 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
         update={"geometry": architecture.geometry.model_copy(update={"window": window})}
     )
     for length in (recipe.target, *(rung.length for rung in recipe.ladder)):
-        if length <= window:
-            raise Refusal(
-                f"The target and every rung must exceed the base's {window:,} tokens; {length:,} does not."
-            )
-
+        require_longer(length, window)
     jobs: list[Job] = []
     seed = recipe.seed
 
@@ -68,9 +64,16 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
     base_spec = BaseSpec(content=model.content, window=window, precision=precision)
     base = add("base", base_spec, {}, Local(model=recipe.base.model, files=model.files))
     corpus_spec = CorpusSpec(
-        content=text.content, field=recipe.corpus.field, splits=recipe.corpus.splits, seed=seed
+        content=text.content,
+        field=recipe.corpus.field,
+        splits=recipe.corpus.splits,
+        seed=seed,
+        join=recipe.corpus.join,
     )
-    data = {"base": base, "corpus": add("corpus", corpus_spec, {"base": base}, Local(files=text.files))}
+    data = {
+        "base": base,
+        "corpus": add("corpus", corpus_spec, {"base": base}, Local(files=text.files, sources=sources)),
+    }
     workload = add_workload(add, recipe, base, digest)
     chosen_by: dict[str, Job] = {}
     if recipe.precision == "auto" and _chooses_precision(project, base, recipe):
@@ -90,7 +93,7 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
             continue
         spec = SearchSpec(role="rung", length=rung.length, search=recipe.search.rungs, seed=seed)
         anchor = {"anchor": add(f"search-{label}", spec, data | anchor)}
-        training = FinetuneSpec(rung=rung, train=recipe.train, seed=seed)
+        training = FinetuneSpec(rung=rung, train=recipe.train, seed=seed, weights=recipe.corpus.weights)
         inputs, local = data | weights | {"map": anchor["anchor"]}, Local(rung=place)
         weights = {"weights": add(f"finetune-{label}", training, inputs, local)}
     if recipe.ladder and max(recipe.recovery, default=0) < recipe.ladder[-1].length < recipe.target:
@@ -115,8 +118,16 @@ def _build(recipe: Recipe, name: str, project: Project, until: str | None, diges
     if needs := tuple(need for job in chosen for need in _needs(job, window)):
         first = {job.name: job for job in chosen if job.spec.kind in ("base", "corpus", "workload")}
         rest = [] if until == "check" else [job for job in chosen if job.name not in first]
-        chosen = [*first.values(), add("check", CheckSpec(needs=needs), first), *rest]
+        chosen = [*first.values(), add("check", CheckSpec(needs=needs, sources=len(sources)), first), *rest]
     return Pipeline(recipe=name, key=last.key, jobs=chosen, architecture=architecture, precision=precision)
+
+
+def require_longer(length: int, window: int) -> None:
+    if length <= window:
+        raise Refusal(
+            f"The target and every rung must exceed the base's {window:,} tokens; {length:,} does not. "
+            "If the base handles less than its config says, state its window."
+        )
 
 
 def _chooses_precision(project: Project, base: Job, recipe: Recipe) -> bool:

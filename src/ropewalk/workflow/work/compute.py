@@ -91,7 +91,7 @@ def _search(context: Context, spec: SearchSpec, settings: Searched) -> MapFile:
 
 def _finetune(context: Context, spec: FinetuneSpec) -> None:
     geometry, regime, stage = context.architecture.geometry, _regime(context, "map"), context.stage
-    mixture = Mixture(context.store, geometry, spec.rung, regime.map, spec.train, spec.seed)
+    mixture = Mixture(context.store, geometry, spec.rung, regime.map, spec.train, spec.seed, spec.weights)
     resources = context.job.local.resources
     team = Team(resources.group_size(spec.train.batch_size, context.architecture.heads))
     saving = Saving(stage.path / CHECKPOINT, resources.checkpoint_minutes, (stage.path / PAUSE).exists)
@@ -101,7 +101,7 @@ def _finetune(context: Context, spec: FinetuneSpec) -> None:
     if not team.leads:
         return
     dress(stage.out / MODEL, context.base, geometry, regime, context.precision)
-    tokens, distances = mixture.census()
+    census = mixture.census()
     TrainingRecord(
         window=spec.rung.length,
         map=regime.map,
@@ -109,8 +109,9 @@ def _finetune(context: Context, spec: FinetuneSpec) -> None:
         weights_digest=weights_digest(stage.out / MODEL),
         settings=spec.train,
         updates=spec.rung.steps,
-        tokens_per_length_bucket=tokens,
-        evidence_distances=distances,
+        tokens_per_length_bucket=census.by_length,
+        tokens_per_source=census.by_source,
+        evidence_distances=census.distances,
         weighting=spec.train.weighting,
         positions=spec.rung.positions,
         backend=backend,

@@ -49,7 +49,7 @@ def pin(context: Context, spec: PinSpec) -> None:
         )
     geometry.check(rope_map)
     held_out = (each for each in context.store.manifest.documents if each.split == "test")
-    if leaked := [each.name for each in held_out if each.digest in seen]:
+    if leaked := [each.name for each in held_out if seen.intersection(each.originals)]:
         raise Refusal(
             f"The pinned rung was trained on {leaked[0]}, which is now test text. "
             "Go back to the corpus and seed that it had, or train it again."
@@ -82,7 +82,7 @@ def _lineage(stage: StageFolder) -> Iterator[tuple[tuple[TrainingRecord, ...], s
     documents = DataManifest.read(upstream["corpus"].out / DATA_MANIFEST).documents
     yield (
         (TrainingRecord.read(stage.out / TRAINING),),
-        {each.digest for each in documents if each.split == "train"},
+        {digest for each in documents if each.split == "train" for digest in each.originals},
     )
     if "weights" in upstream:
         yield from _lineage(upstream["weights"])

@@ -11,9 +11,10 @@ from ropewalk.contracts.jobs import BaseSpec, CheckSpec, CorpusSpec, PinSpec, Wo
 from ropewalk.corpus.building import build_store
 from ropewalk.corpus.codec import Codec
 from ropewalk.corpus.needles import plant
-from ropewalk.corpus.reading import read_texts
+from ropewalk.corpus.reading import read_sources, read_texts
 from ropewalk.corpus.workload import other_openings, read_questions
-from ropewalk.engine.source import describe, fetch, local_folder
+from ropewalk.engine.families import describe
+from ropewalk.engine.source import fetch, local_folder
 from ropewalk.release.assembly import bundle_base
 from ropewalk.workflow.folder import MODEL
 from ropewalk.workflow.work.context import ARCHITECTURE, WORKLOAD, Context
@@ -27,9 +28,8 @@ def perform(context: Context) -> None:
         case BaseSpec():
             _base(context, spec)
         case CorpusSpec():
-            files = context.job.local.files
-            texts = read_texts(map(Path, sorted(files, key=files.__getitem__)), spec.field)
-            build_store(texts, Codec(context.base), spec.splits, spec.seed, context.stage.out)
+            texts = read_sources(context.job.local.sources)
+            build_store(texts, Codec(context.base), spec.splits, spec.seed, context.stage.out, spec.join)
         case PinSpec():
             pin(context, spec)
         case WorkloadSpec():
@@ -44,7 +44,7 @@ def perform(context: Context) -> None:
 def _base(context: Context, spec: BaseSpec) -> None:
     model = str(context.job.local.model)
     source = fetch(model, spec.content)
-    architecture = describe(source, spec.window)
+    architecture = describe(source, spec.window, model)
     architecture.write(context.stage.out / ARCHITECTURE)
     # A manifest is passed around, so it names a folder without its path.
     model_id, revision = (source.resolve().name, None) if local_folder(model) else (model, spec.content)
@@ -74,3 +74,9 @@ def _check(context: Context, spec: CheckSpec) -> None:
                 plant(sequence, [0.0] * need.needles, need.split, store.codec, rng)
         except Refusal as refusal:
             raise Refusal(f"{need.stage} cannot run. {refusal}") from None
+    if shortest := min((need.length for need in spec.needs if need.split == "train"), default=0):
+        for source in set(range(spec.sources)) - store.able("train", shortest).keys():
+            raise Refusal(
+                f"corpus.mixture.{source} would never be trained on: the train split has no document of "
+                f"{shortest:,} tokens from it. Add text to it, or set corpus.join or train.packing."
+            )
