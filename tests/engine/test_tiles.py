@@ -48,7 +48,7 @@ def compare(engine, model, length, packing=None, window=None):
     starts, position_ids, _ = packing or Packing([0], np.arange(length))
     logits = model(
         ids,
-        attention_mask=visible(length, starts, window)[None, None],
+        attention_mask=visible(length, starts, window)[None, None] if packing else None,
         position_ids=torch.tensor(position_ids)[None],
     ).logits[0]
     expected = cross_entropy(logits[:-1], ids[0, 1:], reduction="none")

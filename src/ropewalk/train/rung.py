@@ -26,6 +26,10 @@ class Trainee:
         wrapped = []
 
         def place(engine: Engine) -> None:
+            for table in (
+                () if self.mixture.settings.embeddings else (engine.stack.embedding, engine.stack.head)
+            ):
+                table.requires_grad_(False)
             if lora := self.mixture.settings.lora:
                 from peft import LoraConfig, get_peft_model
 

@@ -16,9 +16,11 @@ Draft = dict[str, Any]
 _TRAINED_UP_TO, _LAST_SEARCH = 256 * 1024, 8
 """As in LongRoPE: rungs go up to 256k, and the last search may add 8 × to them."""
 _FIRST_RUNG, _LATER_RUNG = 32, 4
-_STEPS_PER_DOUBLING = 75
+_STEPS_PER_DOUBLING = 60
 _LARGEST_BATCH = 8
 _TOKENS_PER_NEEDLE = 100
+_LONE_SEQUENCE_RATE = 6e-6
+"""With one sequence to an update, the default rate costs pythia-70m more short perplexity than the gate allows."""
 _PREFERRED = ("serving", "devices", "offload", "both", "shorter", "lora", "precision")
 """Ways to save memory, those that change the result least first."""
 _LORA = ["train.lora={rank: 16, alpha: 32}", "train.learning_rate=2e-4"]
@@ -51,13 +53,15 @@ def propose(window: int, target: int, gpus: int, text_bytes: float) -> Draft:
             "short_share": 0.34,
             "short_length": written(short),
             "needles": max(short // _TOKENS_PER_NEEDLE, 1),
-            "needle_weight": 0.25,
+            "needle_weight": 0.5,
+            "embeddings": False,
         },
     }
     if (needles := max(window // _TOKENS_PER_NEEDLE, 1)) < 8:
         draft["search"] |= {role: {"needles": needles} for role in ("target", "recovery")}
     if not gpus:
         searches = {role: settings | {"documents": 2} for role, settings in draft["search"].items()}
+        draft["train"]["learning_rate"] = _LONE_SEQUENCE_RATE
         return draft | {"search": searches, "evaluation": {"minutes": 0.1}}
     # About one pass over the text at most: a token takes some four bytes, and two thirds of them train.
     draft["train"]["batch_size"] = int(min(max(text_bytes / 6 / tokens, 1), _LARGEST_BATCH))
