@@ -52,7 +52,13 @@ gates: {passkey_accuracy: 0}
 """
 
 
-def save_tokenizer(folder, bos=True):
+CHAT = (
+    "<s>{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    "{{ '[assistant]' * add_generation_prompt }}"
+)
+
+
+def save_tokenizer(folder, bos=True, chat=None):
     """One token per byte."""
     vocabulary = {piece: index for index, piece in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
     tokenizer = Tokenizer(models.BPE(vocabulary, []))
@@ -61,7 +67,9 @@ def save_tokenizer(folder, bos=True):
     tokenizer.add_special_tokens(["<s>"])
     if bos:
         tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", BOS)])
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<s>").save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", chat_template=chat
+    ).save_pretrained(folder)
 
 
 def save_model(folder, family="llama", window=256, seed=0, **changes):

@@ -1,11 +1,14 @@
+import json
 from pathlib import Path
 
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 
 from ropewalk import Refusal
-from ropewalk.contracts.recipe_file import find_recipe, load_recipe
+from ropewalk.contracts.recipe_file import find_recipe, load_recipe, parse_yaml
 
 CLEAN = "base: {model: org/name}\ncorpus: {paths: text}\ntarget: 32K\ntrain:\n  learning_rate: 2e-5\n"
 
@@ -28,6 +31,7 @@ def test_values_and_paths_mean_what_people_mean(load, tmp_path):
 
 def test_a_windows_file_gives_the_same_recipe(load):
     assert load(b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode()) == load()
+    assert load(CLEAN.replace("32K", "32_768").encode("utf-16")) == load()
 
 
 def test_overrides_reach_lists_and_strategies_and_not_aliases(load, tmp_path, monkeypatch):
@@ -55,7 +59,7 @@ def test_overrides_reach_lists_and_strategies_and_not_aliases(load, tmp_path, mo
         ),
         (CLEAN + "target: 64k\n", None, "line 6.*duplicate key"),
         (CLEAN + "\tseed: 1", None, "not valid YAML at line 6"),
-        (CLEAN.encode("utf-16"), None, "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), None, "not UTF-8"),
         ("", None, "must hold keys and values"),
         ("#" * 70_000, None, "larger than the limit"),
         ("a: " + "[" * 20_000, None, "not valid YAML"),
@@ -97,3 +101,41 @@ def test_any_override_gives_a_recipe_or_a_refusal(keys, value):
         assert load_recipe(find_recipe("quickstart", Path()), [f"{'.'.join(keys)}={value}"]).target
     except Refusal as refusal:
         assert str(refusal)
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        ("seed: " + "[" * 30_000, "limits of 16 levels"),
+        (
+            "a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "100,000 values",
+        ),
+        ("#" * 70_000, "limit of 65,536"),
+    ],
+    ids=["deep", "aliases", "long"],
+)
+def test_a_recipe_past_the_limits_is_refused(load, extra, cause):
+    with pytest.raises(Refusal, match=cause):
+        load(CLEAN + extra)
+
+
+@pytest.mark.parametrize(
+    ("corpus", "cause"),
+    [
+        ("{paths: a, dataset: b/c}", "exactly one of: paths, dataset, mixture"),
+        ("{paths: a, limit: 5}", "limit applies only to a dataset"),
+        ("{mixture: [{paths: a}], field: b}", "its own field"),
+        ("{mixture: [{paths: a, wieght: 2}]}", "did you mean 'weight'"),
+    ],
+)
+def test_a_corpus_setting_that_would_be_ignored_is_refused(load, corpus, cause):
+    with pytest.raises(Refusal, match=cause):
+        load(CLEAN, f"corpus={corpus}")
+
+
+def test_an_editor_accepts_the_built_in_recipes_and_marks_a_typo():
+    validator = Draft202012Validator(json.loads((tiny.ROOT / "schemas" / "recipe.json").read_text()))
+    for path in (tiny.ROOT / "recipes").iterdir():
+        validator.validate(data := parse_yaml(path.read_text(), path))
+        assert not validator.is_valid(data | {"train": {"learning_rat": 1}})

@@ -8,12 +8,14 @@ from hypothesis import strategies as st
 
 from ropewalk import Refusal
 from ropewalk.corpus.needles import plant
+from ropewalk.corpus.reading import Text
+from ropewalk.corpus.tokenising import opening
 from ropewalk.corpus.wording import WORDING
 
 
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=8), st.sampled_from(list(WORDING)), st.integers(0, 99))
 def test_an_item_keeps_its_length_and_each_answer_has_its_evidence(codec, depths, split, seed):
-    sequence = codec.opening(tiny.prose(3000, seed), 2000)
+    sequence = opening(Text("", tiny.prose(3000, seed)), codec, 2000)
     item = plant(sequence, depths, split, codec, np.random.default_rng(seed))
     assert (len(item.tokens), item.tokens[0], len(item.needles)) == (2000, tiny.BOS, len(depths))
     assert item.tokens[item.text].tolist() == sequence[1 : 1 + len(item.text)].tolist()
@@ -25,7 +27,7 @@ def test_an_item_keeps_its_length_and_each_answer_has_its_evidence(codec, depths
 
 
 def test_depth_sets_the_distance(codec):
-    sequence = codec.opening(tiny.prose(3000, 0), 2000)
+    sequence = opening(Text("", tiny.prose(3000, 0)), codec, 2000)
     items = [plant(sequence, [depth], "test", codec, np.random.default_rng(0)) for depth in (0, 0.5, 1)]
     far, middle, near = (item.needles[0].distance for item in items)
     assert far == 2000 - 1 - 6

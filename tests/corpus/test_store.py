@@ -12,6 +12,7 @@ from ropewalk.corpus.building import build_store
 from ropewalk.corpus.duplicates import group_duplicates, sketch
 from ropewalk.corpus.reading import Text
 from ropewalk.corpus.splitting import assign_splits
+from ropewalk.corpus.store import Store
 
 
 def test_near_duplicates_share_a_group_and_other_documents_do_not():
@@ -64,3 +65,28 @@ def test_sequences_come_from_their_own_split_and_begin_with_bos(store, text):
 def test_too_short_a_corpus_is_refused_with_what_it_has(store):
     with pytest.raises(Refusal, match=r"no document of 9,000 tokens.*has 0 among its 10.*longest has 3,550"):
         store.excerpts("test", 9000, 1, 0)
+
+
+def test_many_copies_and_many_strangers_are_grouped_as_all_pairs_would_be():
+    documents = [np.r_[tiny.tokens(300, number % 7), tiny.tokens(10, 100 + number)] for number in range(700)]
+    assert group_duplicates([sketch(each) for each in documents]) == [number % 7 for number in range(700)]
+
+
+def test_joining_keeps_every_token_and_each_document_s_split(tmp_path, codec):
+    bodies = [codec.decode(np.random.default_rng(seed).integers(33, 90, 100 + seed)) for seed in range(80)]
+    texts = [Text(str(n), body) for n, body in enumerate([*bodies, bodies[0] + "!", tiny.prose(900, 0)])]
+    apart = build_store(texts, codec, Splits(), 0, tmp_path)
+    splits = {each.digest: each.split for each in apart.documents}
+    joined = build_store(texts, codec, Splits(), 0, tmp_path, join=500)
+    store = Store(tmp_path, codec)
+    assert (apart.joined_to, joined.joined_to) == (None, 500)
+    assert {part: each.split for each in joined.documents for part in each.originals} == splits
+    assert min(each.tokens for each in joined.documents) >= 500
+    pieces = [
+        piece for each in joined.documents for piece in codec.decode(store.tokens_of(each)).split("\n\n")
+    ]
+    assert sorted(pieces) == sorted(each.content for each in texts)
+    assert any(
+        {apart.documents[0].digest, apart.documents[80].digest} <= set(each.parts)
+        for each in joined.documents
+    )

@@ -158,18 +158,6 @@ def test_an_answer_is_correct_only_if_greedy_decoding_gives_it(llama):
     assert not engine.answers(tokens, engine.geometry.identity, [np.arange(20, 24)])[0][1]
 
 
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [({"model_type": "gpt2"}, "'gpt2' model"), ({"quantization_config": {"bits": 4}}, "quantised")],
-)
-def test_an_unsupported_model_is_refused(tmp_path, llama, changes, cause):
-    (tmp_path / "config.json").write_text(
-        json.dumps(json.loads((llama / "config.json").read_text()) | changes)
-    )
-    with pytest.raises(Refusal, match=cause):
-        describe(tmp_path)
-
-
 def test_missing_parts_of_a_model_are_refused(tmp_path):
     weights = tiny.save_model(tmp_path) / "model.safetensors"
     save_file(

@@ -1,6 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tiny
+
+from ropewalk import Refusal
+from ropewalk.contracts.settings import Splits
+from ropewalk.corpus.building import build_store
+from ropewalk.corpus.codec import Codec
+from ropewalk.corpus.reading import Text
+from ropewalk.corpus.store import Store
 
 
 def test_long_text_trains_under_the_rung_s_map_and_short_under_the_base_s(llama, store):
@@ -37,3 +46,25 @@ def test_packing_fills_sequences_with_documents_that_are_shorter(llama, store):
         assert sum(lengths) in (8191, 8192) and set(lengths[:-1]) <= sizes and len(lengths) > 2
         assert all(item.tokens[0] == tiny.BOS and ids[0] == 0 for item, ids in sample.examples)
     assert max(longer.census()[0]) == 4096
+
+
+def test_sources_are_drawn_by_weight_and_conversations_whole_through_the_template(llama, tmp_path):
+    tiny.save_tokenizer(tmp_path, chat=tiny.CHAT)
+    codec, messages = (
+        Codec(tmp_path),
+        [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}],
+    )
+    texts = [Text("", codec.decode(np.random.default_rng(n).integers(33, 90, 600)), n % 2) for n in range(16)]
+    manifest = build_store([*texts, Text("chat", messages, 2)], codec, Splits(), 0, tmp_path)
+    assert [each.split for each in manifest.documents if each.chat] == ["train"]
+    mixture = replace(
+        tiny.mixture_of(llama, Store(tmp_path, codec), steps=300, needle_share=0), weights=(6, 1, 3)
+    )
+    shares = np.array([count for _, count in sorted(mixture.census().by_source.items())]) / (300 * 512)
+    np.testing.assert_allclose(shares, [0.6, 0.1, 0.3], atol=0.06)
+    for examples, _, source in (mixture.batch(step)[0] for step in range(30)):
+        shown = codec.decode(examples[0].item.tokens)
+        own = [each.content for each in texts if each.source == source]
+        assert shown == "<s>[user]Q[assistant]A" if source == 2 else any(shown[3:] in each for each in own)
+    with pytest.raises(Refusal, match="mixes conversations and text"):
+        build_store([*texts, Text("chat", messages)], codec, Splits(), 0, tmp_path)

@@ -229,7 +229,7 @@ class Training(Strict):
     packing: bool = optional(False)
     """Fill long sequences with documents of any length. Each starts at position 0 and sees no other."""
     embeddings: bool = optional(True)
-    """Train the embedding and the head too. In small batches, AdamW pushes down every token that is absent."""
+    """Train the embedding and the head too. In small batches, AdamW pushes down every absent token."""
     lora: Lora | None = optional(None)
     """Train adapters on every linear layer but the head, and merge them in. By default all weights train."""
 

@@ -20,7 +20,7 @@ _STEPS_PER_DOUBLING = 60
 _LARGEST_BATCH = 8
 _TOKENS_PER_NEEDLE = 100
 _LONE_SEQUENCE_RATE = 6e-6
-"""With one sequence to an update, the default rate costs pythia-70m more short perplexity than the gate allows."""
+"""With one sequence to an update, the default rate costs pythia-70m too much short perplexity."""
 _PREFERRED = ("serving", "devices", "offload", "both", "shorter", "lora", "precision")
 """Ways to save memory, those that change the result least first."""
 _LORA = ["train.lora={rank: 16, alpha: 32}", "train.learning_rate=2e-4"]
