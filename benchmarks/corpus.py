@@ -61,8 +61,8 @@ def main():
         stock = (before + stock_rate()) / 2
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(
-        f"{len(manifest.documents):,} documents: {ours / 1e6:.2f} MB/s, {ours / stock:.0%} of the tokenizer's "
-        f"{stock / 1e6:.2f}; peak {peak:.2f} GB"
+        f"{len(manifest.documents):,} documents: {ours / 1e6:.2f} MB/s, {ours / stock:.0%} of the "
+        f"tokenizer's {stock / 1e6:.2f}; peak {peak:.2f} GB"
     )
 
 

@@ -1,4 +1,4 @@
-"""The docs' commands, recipes, Python and links, on the tiny project in place of the models that they name."""
+"""The docs' commands, recipes, Python and links, with the tiny project in place of their models."""
 
 import re
 import shlex

@@ -93,9 +93,8 @@ def run(
             driver.run(project, pipeline, steps, options, StageWatcher(stale, display).tick)
 
     pipeline, steps = assessed(until, ask=True)
-    if any(step.job.name == "precision" and not step.cached for step in steps) and not _DRY_RUN & set(
-        options
-    ):
+    undecided = any(step.job.name == "precision" and not step.cached for step in steps)
+    if undecided and _DRY_RUN.isdisjoint(options):
         drive(*assessed("precision", ask=False))  # every later stage's memory and time depend on it
         pipeline, steps = assessed(until, ask=False)
     drive(pipeline, steps)

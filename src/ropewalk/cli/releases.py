@@ -65,18 +65,13 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
     if not ledger.entries:
         print(f"No release yet. Make one with: {command_line(project, 'run RECIPE')}")
         return
+    roles = ({trial.release: trial.step} if trial else {}) | {ledger.routing.live: "live"}
     rows = [
         (
             digest[:SHORT],
             format_length(each.max_length),
             "(base)" if each.base is None else "passed" if each.passed else "failed",
-            "live"
-            if digest == ledger.live
-            else trial.step
-            if trial and digest == trial.release
-            else ""
-            if digest in here
-            else "not here",
+            roles.get(digest, "" if digest in here else "not here"),
         )
         for digest, each in ledger.releases.items()
     ]

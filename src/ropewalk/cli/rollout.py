@@ -132,9 +132,8 @@ def evaluate(
             for each in found.lengths
         ]
         print_table(("length", "keys", "release's", "agreement", "errors", "p95", "at once"), rows)
-        print("", *(f"Failed: {each}." for each in found.failures), sep="\n") if found.failures else print(
-            f"\nThe server runs {bundle.digest[:SHORT]}."
-        )
+        verdict = [f"Failed: {each}." for each in found.failures]
+        print("", *verdict or [f"The server runs {bundle.digest[:SHORT]}."], sep="\n")
     raise typer.Exit(bool(found.failures))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import Any
 
 from ropewalk.contracts.criteria import OWN, Gates
@@ -49,9 +50,7 @@ def judge(base: Evaluation, candidate: Evaluation, position: Position, gates: Ga
     failures = _failures(checks, candidate)
     weights, weighted = gates.weights or dict.fromkeys(by_task(candidate), 1.0), None
     if not failures:
-        weighted = sum(weight * scores.get(name, math.nan) for name, weight in weights.items()) / sum(
-            weights.values()
-        )
+        weighted = fmean([scores.get(name, math.nan) for name in weights], list(weights.values()))
         missing = ", ".join(name for name in weights if name not in scores)
         checks.append(_check("weighted_score", weighted, "at least", gates.weighted_score, subject=missing))
         failures = _failures(checks, candidate)

@@ -78,7 +78,6 @@ def _filling(destination: Path) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(dir=destination) as folder:
         yield Path(folder)
-        for path in sorted(
-            Path(folder).iterdir(), key=lambda path: path.name == CONFIG
-        ):  # nothing loads without it
+        # The config comes last, since nothing loads without it.
+        for path in sorted(Path(folder).iterdir(), key=lambda path: path.name == CONFIG):
             path.rename(destination / path.name)

@@ -15,6 +15,7 @@ from numpy.random import Generator
 from ropewalk.contracts.position import RopeMap
 from ropewalk.contracts.settings import EvolutionSearch, Evolved
 from ropewalk.rope import formulas
+from ropewalk.search.problem import Problem
 from ropewalk.search.trials import Trials
 
 START_TOKENS = (0, 1, 2, 4, 8, 12, 16, 20, 24, 28, 32, 64, 128, 256)
@@ -67,11 +68,15 @@ def mutate_genes(
     return tuple(padded[1:-1])
 
 
+def fixed_terms(problem: Problem, cap: float) -> tuple[float, int, float]:
+    """The extension ratio, the highest gene, and the attention factor, which is not searched."""
+    s = formulas.ratio(problem.geometry, problem.length)
+    return s, math.floor(cap * UNIT + 1e-9), formulas.longrope_attention(s, problem.geometry.window)
+
+
 def evolution_search(trials: Trials, settings: EvolutionSearch, cap: float, rng: Generator) -> None:
     geometry = trials.problem.geometry
-    s = formulas.ratio(geometry, trials.problem.length)
-    high = math.floor(cap * UNIT + 1e-9)
-    attention = formulas.longrope_attention(s, geometry.window)
+    s, high, attention = fixed_terms(trials.problem, cap)
 
     def seed(rope_map: RopeMap) -> Genome:
         genes = np.clip(np.round(formulas.factors_of(rope_map) * UNIT), UNIT, high)

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from ropewalk.contracts.position import Geometry, RopeMap
 from ropewalk.contracts.settings import LongRope2Search
 from ropewalk.rope import formulas
-from ropewalk.search.evolution import UNIT, Genome, evolve, mutate_genes
+from ropewalk.search.evolution import UNIT, Genome, evolve, fixed_terms, mutate_genes
 from ropewalk.search.trials import Trials
 
 
@@ -28,10 +28,8 @@ def critical_pairs(geometry: Geometry) -> range:
 
 def longrope2_search(trials: Trials, settings: LongRope2Search, cap: float, rng: Generator) -> None:
     geometry = trials.problem.geometry
-    s = formulas.ratio(geometry, trials.problem.length)
-    high = math.floor(cap * UNIT + 1e-9)
+    s, high, attention = fixed_terms(trials.problem, cap)
     low = min(math.ceil(s * UNIT), high)
-    attention = formulas.longrope_attention(s, geometry.window)
 
     def mutate(parents: Sequence[Genome]) -> Genome:
         genes = parents[int(rng.integers(len(parents)))].genes

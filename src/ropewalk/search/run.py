@@ -51,9 +51,7 @@ def search(
             run,
             journal,
             report,
-            passes=settings.budget
-            if isinstance(settings, FastSearch)
-            else settings.evaluations * problem.candidate_passes,
+            passes=_budget(problem, settings),
             minutes=fast.minutes if fast else None,
             drop_early=fast is not None,
             devices=devices,
@@ -85,6 +83,12 @@ def search(
         removed_sliding_window=problem.architecture.sliding_window,
         replaced_by=None if winner == found else rivals[winner],
     )
+
+
+def _budget(problem: Problem, settings: Searched) -> float:
+    if isinstance(settings, FastSearch):
+        return settings.budget
+    return settings.evaluations * problem.candidate_passes
 
 
 def _rivals(problem: Problem, cap: float) -> dict[RopeMap, str]:

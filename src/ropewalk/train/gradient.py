@@ -21,9 +21,8 @@ def accumulate(engine: Engine, batch: Sequence[Sample], settings: Training, team
     items = [example.item for sample in batch for example in sample.examples]
     sizes = np.array([[len(item.text), len(item.answers)] for item in items])
     counted = sizes if settings.weighting == "token" else np.minimum(sizes, 1)
-    shares = iter(
-        counted / np.maximum(counted.sum(0) * sizes, 1)
-    )  # [text, answer], for each token of an item
+    # [text, answer], for each token of an item
+    shares = iter(counted / np.maximum(counted.sum(0) * sizes, 1))
     work = [(sample, [next(shares) for _ in sample.examples]) for sample in batch]
     # FSDP needs every rank in every pass, so a group with no sample left runs two tokens that weigh nothing.
     idle = Sample([Example.plain(Item.plain(items[0].tokens[:2]))], batch[0].map)

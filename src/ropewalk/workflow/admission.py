@@ -127,9 +127,9 @@ def require_room(stale: Sequence[Job], pipeline: Pipeline, project: Project, els
         if not elsewhere and (reason := misfit(job, pipeline, hardware)):
             raise Refusal(reason)
     kept = 0
-    for job in (
-        job for job in stale if not StageFolder.of(project, job).attempt()
-    ):  # others hold some already
+    for job in stale:
+        if StageFolder.of(project, job).attempt():  # it holds some of its room already
+            continue
         need = estimate(job, pipeline, hardware)
         if kept + need.disk_bytes > free:
             needs, has = format_bytes(kept + need.disk_bytes), format_bytes(free)

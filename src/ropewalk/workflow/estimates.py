@@ -146,9 +146,8 @@ def _disk(job: Job, model: Architecture) -> int:
     """A base is taken to be stored in 16 bits. Rungs store 32."""
     count = parameters(model)
     if isinstance(job.spec, FinetuneSpec):  # a checkpoint stays until the next one is whole
-        return max(4 * count, 12 * parameters(model, job.spec.train.lora)) + 12 * parameters(
-            model, job.spec.train.lora
-        )
+        checkpoint = 12 * parameters(model, job.spec.train.lora)
+        return max(4 * count, checkpoint) + checkpoint
     if job.spec.kind in ("corpus", "pin"):
         return sum(Path(path).stat().st_size for path in job.local.files if Path(path).exists())
     return {"base": 2, "assemble": 4, "register": 12}.get(job.spec.kind, 0) * count

@@ -146,9 +146,8 @@ def _require_measurable(
         raise Refusal(
             'evaluation.suites needs lm-evaluation-harness. In the checkout: pip install ".[suites]"'
         )
-    named = [
-        name for name in (*gates.scores, *gates.weights) if "/" not in name
-    ]  # attachments can come later
+    # A name with a slash may be an attachment's, which can come later.
+    named = [name for name in (*gates.scores, *gates.weights) if "/" not in name]
     for name in (*named, *gates.effective_length):
         task, at, label = name.partition("@")
         if task not in tasks or (

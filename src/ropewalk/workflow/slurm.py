@@ -94,7 +94,5 @@ def across_nodes(nodes: int, cpus: int) -> tuple[list[str], str]:
         capture_output=True,
         text=True,
     )
-    address = next(word for word in described.stdout.split() if word.startswith("NodeAddr=")).partition("=")[
-        2
-    ]
+    address = described.stdout.partition("NodeAddr=")[2].split()[0]
     return step, f"{address}:{20000 + job % 10000}"
