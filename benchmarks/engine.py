@@ -20,6 +20,7 @@ import transformers
 from ropewalk.contracts.lengths import format_length
 from ropewalk.contracts.position import RopeMap
 from ropewalk.contracts.resources import Resources
+from ropewalk.contracts.settings import Training
 from ropewalk.contracts.sources import STDLIB
 from ropewalk.corpus.codec import Codec
 from ropewalk.corpus.finding import find_files
@@ -119,7 +120,9 @@ def growth(training, lengths):
     model, hardware = describe(folder), Hardware.here(Resources())
     footprint = Footprint(model, "float32", gpu=False)
     for length in lengths:
-        memory = footprint.training(length, None, 1, 1, False) if training else footprint.scoring(length)
+        memory = (
+            footprint.training(length, Training(), 1, 1, False) if training else footprint.scoring(length)
+        )
         work = training_work(model, length) if training else scoring_work(model, length, length)
         planned = hardware.seconds(work, "float32", 1)
         _, seconds, peak, loaded = apart(folder, text(folder, length), True, training, 1)

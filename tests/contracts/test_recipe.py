@@ -62,7 +62,7 @@ def test_overrides_reach_lists_and_strategies_and_not_aliases(load, tmp_path, mo
         (CLEAN.encode("utf-16-le"), None, "not UTF-8"),
         ("", None, "must hold keys and values"),
         ("#" * 70_000, None, "larger than the limit"),
-        ("a: [", None, "not valid YAML"),
+        *((text, None, "not valid YAML") for text in ("a: [", "? [[1]]\n: 2", "a: !!bool x", "a: !!int ''")),
         (CLEAN + "seed: !!python/object/apply:os.getpid []", None, "not valid YAML"),
         (CLEAN, "recovery=[32k]", "below the target"),
         (CLEAN, "ladder=[{length: 8k, steps: 1}, {length: 8k, steps: 1}]", "must increase"),

@@ -51,7 +51,7 @@ def test_folders_and_globs_skip_hidden_files_and_take_names_literally(tmp_path):
     assert texts(root) == ["sub/y.txt", "sub/z.md", "x.txt"]
     assert texts(root / "**" / "*.txt") == ["sub/y.txt", "x.txt"]
     assert len(find_files([str(root), str(root / "x.txt")])) == 3
-    assert count_hidden([str(root)]) == 2
+    assert count_hidden([str(root)]) == count_hidden([str(root / "*")]) == 2
     (root / "gone.txt").symlink_to("nowhere")
     with pytest.raises(Refusal, match=r"Cannot read .*gone\.txt"):
         texts(root)

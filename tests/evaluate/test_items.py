@@ -113,7 +113,7 @@ def test_a_user_s_questions_as_people_save_them(tmp_path, codec, chatty):
         ('{"prompt": "a", "answer": "b", "group": 1, "evidence": "z"}', "'z' is not in the prompt"),
         (json.dumps({"prompt": "a" * 99, "answer": "b", "group": 1}), "Nothing is truncated"),
         ("[1]", "line 2: not a JSON object"),
-        ("{", "line 2: not a JSON object"),
+        ("{", "line 2, is not a valid JSON"),
         ("", "holds no question"),
     ],
 )

@@ -127,7 +127,6 @@ def test_gemma_s_local_layers_keep_their_window_and_frequencies(tmp_path):
         ({"model_type": "mixtral"}, "has not been tested"),
         ({"model_type": "own", "auto_map": {"AutoConfig": "x.Y"}}, "needs remote code"),
         ({"model_type": "llama", "quantization_config": {"bits": 4}}, "quantised"),
-        ({"model_type": "gemma3"}, "Save its text model"),
         ({"model_type": "gemma3_text", "final_logit_softcapping": 30.0}, "does not implement"),
         ({"model_type": "gemma3_text", "num_hidden_layers": 2}, "no global layer"),
     ],
@@ -136,3 +135,20 @@ def test_another_model_is_refused_from_its_config_with_the_reason(tmp_path, conf
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(Refusal, match=cause):
         describe(tmp_path)
+
+
+def test_the_way_forward_for_a_gemma_that_reads_images_keeps_its_text_model(tmp_path):
+    text = transformers.AutoConfig.from_pretrained(tiny.save_model(tmp_path / "shape", "gemma3_text"))
+    sight = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    whole = transformers.Gemma3ForConditionalGeneration(
+        transformers.Gemma3Config(text_config=text, vision_config=sight)
+    )
+    whole.save_pretrained(tmp_path / "whole")
+    tiny.save_tokenizer(tmp_path / "whole")
+    with pytest.raises(Refusal, match="also reads images") as refusal:
+        describe(tmp_path / "whole")
+    exec(str(refusal.value).partition("\n")[2], {"NAME": tmp_path / "whole", "FOLDER": tmp_path / "text"})
+    engine, ids = tiny.engine_of(tmp_path / "text"), tiny.ids(40)
+    assert_close(
+        tiny.logits_under(engine, engine.geometry.identity, ids), whole(ids).logits, atol=1e-5, rtol=0
+    )

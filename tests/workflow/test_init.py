@@ -61,7 +61,7 @@ def test_the_recipe_moves_with_its_project_and_is_never_overwritten(tmp_path, ll
             False,
             "documents of 3,300 tokens. The corpus needs at least 4 .* has 2 among its 10 .* 3,550 .*--join",
         ),
-        (3300, True, "needs about 49,500 tokens .* has 28,760 in 10"),
+        (3300, True, "needs about 49,500 tokens .* has 28,\\d+, with each"),
         (256, False, "must exceed the base's 256"),
     ],
 )
@@ -129,3 +129,20 @@ def test_init_and_run_on_a_hub_s_short_documents_mixed_with_chats(tmp_path):
     assert bundle.dossier.stages["finetune-512"].tokens_per_source.keys() == {0, 1}
     for page in (report_page(project, bundle), (bundle.folder / "README.md").read_text()):
         assert "58 short documents were joined" in page
+
+
+def test_a_corpus_that_would_be_misread_is_refused_and_a_link_keeps_its_format(tmp_path, llama, text):
+    def proposed(project, corpus, **more):
+        return scaffold(Project(project), Wishes(str(llama), [str(corpus)], 512, **more), replace=True)[0]
+
+    with pytest.raises(Refusal, match="holds the project itself"):
+        proposed(own := shutil.copytree(text, tmp_path / "own"), own)
+    with pytest.raises(Refusal, match="would be read as plain text"):
+        proposed(tmp_path, text, field="body")
+    with pytest.raises(Refusal, match="only 1 of any length"):
+        proposed(tmp_path, text / "1.txt", join=True)
+    (tmp_path / "blob").write_text(
+        "".join(json.dumps({"text": path.read_text()}) + "\n" for path in text.iterdir())
+    )
+    (link := tmp_path / "train.jsonl").symlink_to("blob")
+    assert proposed(tmp_path, link).corpus.paths == (str(link),)

@@ -20,6 +20,9 @@ def init(
     revision: Annotated[str, typer.Option(help="The model's branch, tag or commit.")] = "main",
     window: Window = None,
     field: FieldName = "text",
+    subset: Annotated[str | None, typer.Option(help="Of a dataset.")] = None,
+    split: Annotated[str | None, typer.Option(help="Of a dataset. Default: train.")] = None,
+    limit: Annotated[int | None, typer.Option(help="A dataset's records to read. Default: 20,000.")] = None,
     join: Annotated[bool, typer.Option("--join", help="Join short documents to reach the target.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing ropewalk.yaml.")] = False,
     as_json: AsJson = False,
@@ -33,7 +36,11 @@ def init(
     from ropewalk.workflow.scaffold import Wishes, scaffold
 
     project = context.obj
-    recipe, pipeline = scaffold(project, Wishes(model, corpus, target, revision, window, field, join), force)
+    given = {"subset": subset, "split": split, "limit": limit}
+    dataset = {key: value for key, value in given.items() if value is not None}
+    recipe, pipeline = scaffold(
+        project, Wishes(model, corpus, target, revision, window, field, join, dataset), force
+    )
     forecast, hidden = Forecast(pipeline, project), count_hidden(recipe.corpus.paths)
     if as_json:
         print_json({"recipe": project.root / DEFAULT_RECIPE, "hidden": hidden} | forecast.as_json())
@@ -41,7 +48,7 @@ def init(
     rungs = " and ".join(f"{rung.steps} steps for {format_length(rung.length)}" for rung in recipe.ladder)
     print(f"Wrote {project.root / DEFAULT_RECIPE}: {rungs}.")
     if hidden:
-        print(f"{hidden} hidden file(s) or folder(s) in the corpus will not be read.")
+        print(f"{hidden} hidden file(s) in the corpus will not be read.")
     if recipe.corpus.limit:
         print(f"It reads the dataset's first {recipe.corpus.limit:,} records. Raise corpus.limit for more.")
     print(*forecast.summary(), f"Next: {command_line(project, 'run')}", sep="\n")

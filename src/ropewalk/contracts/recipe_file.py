@@ -63,7 +63,7 @@ def parse_yaml(text: str, source: object) -> Any:
     try:
         _require_small(text, source)
         return YAML(typ="safe", pure=True).load(text)
-    except (YAMLError, ValueError, RecursionError) as error:
+    except (YAMLError, ValueError, TypeError, LookupError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
         raise Refusal(f"{source} is not valid YAML{where}: {getattr(error, 'problem', error)}") from None

@@ -12,6 +12,8 @@ _EMPTY = np.uint64(2**64 - 1)
 _SIMILARITY = 0.5
 _BAND = 4
 """Two documents are compared if they agree on all bins of a band. At the threshold, 87% of pairs do."""
+_CROWD = 512
+"""The most that are all compared with each other, so that the time stays linear."""
 
 
 def sketch(tokens: Tokens) -> NDArray[np.uint32]:
@@ -34,7 +36,10 @@ def group_duplicates(sketches: ArrayLike) -> list[int]:
         shared = np.flatnonzero(sizes[buckets] > 1)
         shared = shared[np.argsort(buckets[shared], kind="stable")]
         for members in np.split(shared, np.cumsum(sizes[sizes > 1])[:-1]):
-            _connect(members, rows, groups)
+            if len(members) > _CROWD:  # boilerplate. Sorted by all their bins, near duplicates stand close
+                members = members[np.lexsort(np.roll(rows[members], -start, 1).T[::-1])]
+            for first_member in range(0, len(members), _CROWD):
+                _connect(members[first_member : first_member + _CROWD + 1], rows, groups)
     first: dict[int, int] = {}
     return [first.setdefault(groups[number], number) for number in range(len(rows))]
 

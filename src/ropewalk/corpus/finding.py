@@ -1,9 +1,9 @@
 """From the paths that a user gives to files."""
 
 import glob
-import os
 import sysconfig
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 from ropewalk.contracts.errors import Refusal
@@ -29,23 +29,21 @@ def find_files(paths: Iterable[str], *, ordered: bool = True) -> list[Path]:
 
 
 def count_hidden(paths: Iterable[str]) -> int:
-    """The hidden files and folders that `find_files` passes over in these folders."""
-    count = 0
-    for _, folders, files in (level for path in paths for level in os.walk(path)):
-        count += sum(name.startswith(".") for name in (*folders, *files))
-        folders[:] = [name for name in folders if not name.startswith(".")]
-    return count
+    """The files that `find_files` passes over."""
+    named = [Path(path) for path in paths if path != STDLIB]
+    return sum(len(_expand(path, hidden=True)) - len(_expand(path)) for path in named)
 
 
-def _expand(path: Path) -> list[Path]:
+def _expand(path: Path, hidden: bool = False) -> list[Path]:
     if path.is_file():
         return [path]
+    search = partial(glob.glob, recursive=True, include_hidden=hidden)
     # The part that exists is literal, even if it holds brackets.
     root = next(part for part in [path, *path.parents] if part.is_dir())
-    matches = ["."] if root == path else glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    matches = ["."] if root == path else search(str(path.relative_to(root)), root_dir=root)
     files = []
     for match in (root / name for name in matches):
-        below = glob.glob("**", root_dir=match, recursive=True) if match.is_dir() else ["."]  # noqa: PTH207
+        below = search("**", root_dir=match) if match.is_dir() else ["."]
         # A broken link is kept, so that reading it fails and names it.
         files += [file for name in below if (file := match / name).is_file() or not file.exists()]
     return files

@@ -57,27 +57,25 @@ def read_source(source: Source) -> Iterator[Text]:
 
 def read_texts(files: Iterable[Path], field: str = "text") -> Iterator[Text]:
     for file in files:
-        kind, compression = Format.of(file)
-        if kind == "text":
-            yield Text(file.name, read_text(file, limit=MAX_CHARACTERS, stream=_unpacked(file, compression)))
+        if (kind := Format.of(file).kind) == "text":
+            yield Text(file.name, read_text(file, limit=MAX_CHARACTERS, stream=_unpacked(file)))
             continue
-        unit, records = (
-            ("line", _lines(file, compression)) if kind == "jsonl" else ("row", _rows(file, field))
-        )
+        unit, records = ("line", json_lines(file)) if kind == "jsonl" else ("row", _rows(file, field))
         for number, record in records:
             yield Text(f"{file.name}:{number}", _content(record, field, f"{file}, {unit} {number},"))
 
 
-def _unpacked(file: Path, compression: str | None) -> BufferedReader | None:
-    if not compression:
+def _unpacked(file: Path) -> BufferedReader | None:
+    if not (compression := Format.of(file).compression):
         return None
     import pyarrow
 
     return BufferedReader(pyarrow.input_stream(file.open("rb"), compression))
 
 
-def _lines(file: Path, compression: str | None) -> Iterator[tuple[int, Any]]:
-    with reading_text(file, _unpacked(file, compression)) as text:
+def json_lines(file: Path, **options: Any) -> Iterator[tuple[int, Any]]:
+    """Each record, with its line's number. `options` go to the JSON parser."""
+    with reading_text(file, _unpacked(file)) as text:
         for number, line in enumerate(iter(partial(text.readline, MAX_CHARACTERS + 1), ""), 1):
             if "\0" in line:
                 raise not_text(file)
@@ -85,7 +83,8 @@ def _lines(file: Path, compression: str | None) -> Iterator[tuple[int, Any]]:
                 raise Refusal(f"{file}, line {number}, is past the limit of {MAX_CHARACTERS:,} characters.")
             if not line.isspace():
                 try:
-                    yield number, json.loads(line.removeprefix("\ufeff"))  # files get joined, marks and all
+                    # Files get joined, marks and all.
+                    yield number, json.loads(line.removeprefix("\ufeff"), **options)
                 except (ValueError, RecursionError) as error:
                     raise Refusal(f"{file}, line {number}, is not a valid JSON record: {error}") from None
 

@@ -1,8 +1,8 @@
 """Whether a corpus can reach a length, found out from as little of it as will do."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 
-from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.settings import Splits
 from ropewalk.corpus.codec import Codec, is_chat
 from ropewalk.corpus.duplicates import group_duplicates, sketch
@@ -14,35 +14,46 @@ _MARGIN = 1.5
 """Splits are dealt by document, so one may get less than its share of tokens."""
 
 
-def require_long(texts: Iterable[Text], codec: Codec, length: int) -> None:
-    """Refuses text with too few documents of this length, and says what it has."""
+def what_lacks(texts: Iterable[Text], codec: Codec, length: int, joined: Splits | None) -> str | None:
+    """Why a split would lack a document of this length. With `joined`, short ones will be joined."""
+    texts = (each for each in texts if not is_chat(each.content))
+    first = list(islice(texts, FEWEST_LONG))
+    if len(first) < FEWEST_LONG:
+        return (
+            f"The corpus needs {FEWEST_LONG} documents of {length:,} tokens, one for each split, and has only "
+            f"{len(first)} of any length. A text file is one document, so cut a large one into its parts. "
+            "Conversations do not count."
+        )
+    texts = chain(first, texts)
+    return _too_few_tokens(texts, codec, length, joined) if joined else _too_few_long(texts, codec, length)
+
+
+def _too_few_long(texts: Iterable[Text], codec: Codec, length: int) -> str | None:
     sketches, documents, largest = [], 0, Text("", "")
-    for text in (each for each in texts if not is_chat(each.content)):
+    for text in texts:
         documents += 1
         largest = max(largest, text, key=lambda each: len(each.content))
         if _may_reach(text, length) and len(tokens := opening(text, codec, length)) == length:
             sketches.append(sketch(tokens))
             if len(set(group_duplicates(sketches))) >= FEWEST_LONG:
-                return
+                return None
     longest = sum(len(tokens) for _, tokens in tokenised([largest], codec))
-    raise Refusal(
+    return (
         f"The target needs documents of {length:,} tokens. "
         f"{shortfall(len(set(group_duplicates(sketches))), documents, longest)} "
         "Add longer text, lower --target, or add --join to join short documents end to end."
     )
 
 
-def require_joinable(texts: Iterable[Text], codec: Codec, length: int, splits: Splits) -> None:
-    """Refuses text whose smallest split would not have this many tokens."""
-    needed = round(_MARGIN * length / min(splits.search, splits.dev, splits.test))
-    tokens = documents = 0
-    for text in (each for each in texts if not is_chat(each.content)):
-        tokens, documents = tokens + len(opening(text, codec, needed)), documents + 1
-        if tokens >= needed and documents >= FEWEST_LONG:
-            return
-    raise Refusal(
-        f"To join {length:,} tokens in every split, the corpus needs about {needed:,} tokens in "
-        f"{FEWEST_LONG} or more documents, and has {tokens:,} in {documents:,}. Add text, or lower --target."
+def _too_few_tokens(texts: Iterable[Text], codec: Codec, length: int, splits: Splits) -> str | None:
+    """A document serves one split, so no more of it counts than one sequence."""
+    needed, tokens = round(_MARGIN * length / min(splits.search, splits.dev, splits.test)), 0
+    for text in texts:
+        if (tokens := tokens + len(opening(text, codec, length))) >= needed:
+            return None
+    return (
+        f"To join {length:,} tokens in every split, the corpus needs about {needed:,} tokens, and has "
+        f"{tokens:,}, with each document counted up to the target. Add text, or lower --target."
     )
 
 

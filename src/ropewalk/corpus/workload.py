@@ -1,7 +1,6 @@
 """Reading what a user brings to the evaluation: questions of their own, and text from another domain."""
 
 import heapq
-import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -13,14 +12,12 @@ from ropewalk.contracts.digests import digest_of
 from ropewalk.contracts.document import Strict
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.evidence import OwnQuestion
-from ropewalk.contracts.files import read_text
 from ropewalk.contracts.settings import Name, Names
 from ropewalk.corpus.codec import Codec, Turn
 from ropewalk.corpus.prompts import answered
-from ropewalk.corpus.reading import Text
+from ropewalk.corpus.reading import Text, json_lines
 from ropewalk.corpus.tokenising import opening
 
-MAX_CHARACTERS = 2**28
 OTHER_TEXTS = 20
 
 
@@ -36,19 +33,11 @@ class Record(Strict):
 
 
 def read_questions(path: Path, turn: Turn | None, codec: Codec, longest: int) -> Iterator[OwnQuestion]:
-    lines = [
-        (number, line)
-        for number, line in enumerate(read_text(path, limit=MAX_CHARACTERS).split("\n"), 1)
-        if line.strip()
-    ]
-    if not lines:
+    # 1.50 is to be answered as it is written.
+    if not (lines := list(json_lines(path, parse_int=str, parse_float=str))):
         raise Refusal(f"{path} holds no question.")
-    for number, line in lines:
+    for number, data in lines:
         where = f"{path}, line {number}"
-        try:
-            data = json.loads(line, parse_int=str, parse_float=str)  # 1.50 is to be answered as it is written
-        except (ValueError, RecursionError) as error:
-            raise Refusal(f"{where}: not a JSON object ({error}).") from None
         if not isinstance(data, dict):
             raise Refusal(f"{where}: not a JSON object.")
         record = Record.parse(

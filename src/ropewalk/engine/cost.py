@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ropewalk.contracts.position import Architecture
-from ropewalk.contracts.settings import Lora, Precision
+from ropewalk.contracts.settings import Precision, Training
 
 
 def tile_tokens(width: int, gpu: bool) -> int:
@@ -31,12 +31,12 @@ def layer_parameters(model: Architecture) -> int:
     return sum(rows * columns for rows, columns in _matrices(model))
 
 
-def parameters(model: Architecture, lora: Lora | None = None) -> int:
-    """Those of the matrices, or of their adapters."""
-    if lora:
-        return model.layers * lora.rank * sum(map(sum, _matrices(model)))
-    tables = (1 if model.tied else 2) * model.vocab_size * model.hidden_size
-    return model.layers * layer_parameters(model) + tables
+def parameters(model: Architecture, training: Training | None = None) -> int:
+    """Those of the matrices, or those that `training` changes."""
+    if training and training.lora:
+        return model.layers * training.lora.rank * sum(map(sum, _matrices(model)))
+    tables = 0 if training and not training.embeddings else 1 if model.tied else 2
+    return model.layers * layer_parameters(model) + tables * model.vocab_size * model.hidden_size
 
 
 def _kept(model: Architecture, length: int) -> int:
@@ -88,8 +88,11 @@ def shared_pass_tokens(length: int) -> int:
 
 
 def item_work(model: Architecture, length: int) -> Work:
-    """One item with its control. On average, a third of its pass is shared with others."""
-    return scoring_work(model, length, 0).times(2 / 3)
+    """One item with its control. On average, a third of its pass is shared with others.
+
+    Through a sliding window nothing is shared.
+    """
+    return scoring_work(model, length, 0).times(2 if model.local_layers else 2 / 3)
 
 
 def training_work(model: Architecture, length: int) -> Work:
@@ -158,11 +161,11 @@ class Footprint:
         return self._placed(weights + max(2 * cache, weights) + layer, weights)
 
     def training(
-        self, length: int, lora: Lora | None, devices: int, group: int, offload: bool, ranks: int = 1
+        self, length: int, settings: Training, devices: int, group: int, offload: bool, ranks: int = 1
     ) -> Memory:
         """`host` is for the node of `ranks` ranks whose leader gathers each checkpoint."""
         model, size, own = self.model, _size(self.precision), length / group
-        everything, trained = parameters(model), parameters(model, lora)
+        everything, trained = parameters(model), parameters(model, settings)
         table = model.vocab_size * model.hidden_size
         weights = (4 * everything + 12 * trained) / devices
         # FSDP holds the embedding, the head and two layers whole, with their gradients.

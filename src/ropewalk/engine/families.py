@@ -13,6 +13,14 @@ FAMILIES = (LAYERED, "gpt_neox", "llama", "mistral", "olmo2", "phi3", "qwen2", "
 """Those with one rotary module and a plain linear head, each with a test against stock logits."""
 _PARTIALLY_ROTARY = ("gpt_neox", "phi3")
 _UNIMPLEMENTED = ("final_logit_softcapping", "attn_logit_softcapping", "use_bidirectional_attention")
+_TEXT_MODEL = """\
+from transformers import AutoTokenizer, Gemma3ForCausalLM, Gemma3ForConditionalGeneration
+whole = Gemma3ForConditionalGeneration.from_pretrained(NAME)
+text = Gemma3ForCausalLM(whole.config.text_config)
+text.model, text.lm_head = whole.model.language_model, whole.lm_head
+text.generation_config = whole.generation_config
+text.save_pretrained(FOLDER)
+AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)"""
 
 
 def describe(folder: Path, window: int | None = None, name: object = None) -> Architecture:
@@ -64,10 +72,7 @@ def _objection(raw: dict[str, Any]) -> str | None:
         setting = next((key for key in _UNIMPLEMENTED if raw.get(key)), None)
         return setting and f"sets {setting}, which Ropewalk does not implement. Start from one without it."
     if family == "gemma3":
-        return (
-            "also reads images. Save its text model and its tokenizer to a folder, and start from that: "
-            "transformers.Gemma3ForCausalLM.from_pretrained(NAME).save_pretrained(FOLDER)"
-        )
+        return f"also reads images. Save its text model, and start from that folder:\n{_TEXT_MODEL}"
     if family not in CONFIG_MAPPING:
         why = "needs remote code, which Ropewalk never runs" if raw.get("auto_map") else "has no known type"
         return f"{why} ('{family}'). {choose}"

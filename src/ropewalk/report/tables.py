@@ -236,7 +236,10 @@ def lineage(dossier: Dossier) -> Table:
                 what = f"{strategy}, {cost.evaluations} candidates" if cost.evaluations else str(strategy)
                 what += f"; {winner} did better and was taken" if winner else ""
             case TrainingRecord(updates=updates, tokens_per_length_bucket=tokens, settings=settings):
-                trained = "LoRA adapters" if settings.lora else "all weights"
+                trained = (
+                    "all weights" if settings.embeddings else "all weights but the embedding and the head"
+                )
+                trained = "LoRA adapters" if settings.lora else trained
                 what = f"{updates:,} updates of {trained} on {sum(tokens.values()):,} tokens"
                 what += f", {record.positions} positions, {record.backend.precision}, a new optimiser"
                 shares = (

@@ -79,9 +79,7 @@ def estimate(job: Job, pipeline: Pipeline, hardware: Hardware) -> Estimate:
     match job.spec:
         case FinetuneSpec(train=train):
             group = resources.group_size(train.batch_size, model.heads)
-            memory = footprint.training(
-                length, train.lora, devices, group, resources.offload, resources.per_node
-            )
+            memory = footprint.training(length, train, devices, group, resources.offload, resources.per_node)
             host, groups = memory.host, devices // group
             seconds *= -(-train.batch_size // groups) * groups / train.batch_size  # idle groups wait
         case TasksSpec():
@@ -146,7 +144,7 @@ def _disk(job: Job, model: Architecture) -> int:
     """A base is taken to be stored in 16 bits. Rungs store 32."""
     count = parameters(model)
     if isinstance(job.spec, FinetuneSpec):  # a checkpoint stays until the next one is whole
-        checkpoint = 12 * parameters(model, job.spec.train.lora)
+        checkpoint = 12 * parameters(model, job.spec.train)
         return max(4 * count, checkpoint) + checkpoint
     if job.spec.kind in ("corpus", "pin"):
         return sum(Path(path).stat().st_size for path in job.local.files if Path(path).exists())

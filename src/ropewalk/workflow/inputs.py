@@ -18,7 +18,7 @@ from ropewalk.contracts.position import Architecture
 from ropewalk.contracts.project import Project
 from ropewalk.contracts.recipe import Base
 from ropewalk.contracts.settings import Method, Pin
-from ropewalk.contracts.sources import Corpus, Source
+from ropewalk.contracts.sources import STDLIB, Corpus, Source
 from ropewalk.corpus.finding import find_files
 from ropewalk.corpus.hub import dataset_commit
 from ropewalk.corpus.reading import Format
@@ -66,6 +66,7 @@ def identify_corpus(corpus: Corpus, project: Project, digest: DigestCache) -> tu
             contents.append(digest_of(sources[-1]))
         else:
             own = identify_files(source.paths, digest)
+            _require_usable(source, list(map(Path, own.files)), project)
             sources.append(
                 source.model_copy(update={"paths": tuple(sorted(own.files, key=own.files.__getitem__))})
             )
@@ -83,6 +84,22 @@ def identify_files(paths: Sequence[str], digest: DigestCache) -> Identity:
     files = {path: digest(path) for path in find_files(paths)}
     content = digest_of(sorted(((found, spelled(path)) for path, found in files.items()), key=str))
     return Identity(content, {str(path): found for path, found in files.items()})
+
+
+def _require_usable(source: Source, files: Sequence[Path], project: Project) -> None:
+    for path in source.paths:
+        if path != STDLIB and project.root.is_relative_to(Path(path).resolve()):
+            raise Refusal(
+                f"The corpus folder {path} holds the project itself, whose files would become text. "
+                "Name the text with a glob, such as '*.txt', or keep the project elsewhere with -C."
+            )
+    if source.field != Source.model_fields["field"].default and all(
+        Format.of(file).kind == "text" for file in files
+    ):
+        raise Refusal(
+            f"The field '{source.field}' is set, and {files[0].name} would be read as plain text. "
+            "Records come from .jsonl and .parquet files: rename or convert it."
+        )
 
 
 def _known_commit(source: Source, project: Project) -> str:

@@ -59,12 +59,13 @@ def propose(window: int, target: int, gpus: int, text_bytes: float) -> Draft:
     }
     if (needles := max(window // _TOKENS_PER_NEEDLE, 1)) < 8:
         draft["search"] |= {role: {"needles": needles} for role in ("target", "recovery")}
+    # About one pass over the text at most: a token takes some four bytes, and two thirds of them train.
+    batch = int(min(max(text_bytes / 6 / tokens, 1), _LARGEST_BATCH)) if gpus else 1
+    rate = float(f"{_LONE_SEQUENCE_RATE * math.sqrt(batch):.1e}")
+    draft["train"] = {"learning_rate": rate, "batch_size": batch} | draft["train"]
     if not gpus:
         searches = {role: settings | {"documents": 2} for role, settings in draft["search"].items()}
-        draft["train"]["learning_rate"] = _LONE_SEQUENCE_RATE
         return draft | {"search": searches, "evaluation": {"minutes": 0.1}}
-    # About one pass over the text at most: a token takes some four bytes, and two thirds of them train.
-    draft["train"]["batch_size"] = int(min(max(text_bytes / 6 / tokens, 1), _LARGEST_BATCH))
     del draft["train"]["short_length"]
     draft["search"] = {role: settings for role, settings in draft["search"].items() if settings}
     return draft | {"resources": {"devices": gpus}}

@@ -1,7 +1,6 @@
 """`init`: from a model, some text and a target to a project's first files."""
 
 import io
-import math
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from ropewalk.contracts.resources import Resources
 from ropewalk.contracts.sources import DATASET_NAME, STDLIB, Corpus
 from ropewalk.corpus.codec import Codec
 from ropewalk.corpus.reading import read_sources
-from ropewalk.corpus.survey import require_joinable, require_long
+from ropewalk.corpus.survey import what_lacks
 from ropewalk.engine.source import fetch, local_folder
 from ropewalk.workflow.hardware import Hardware
 from ropewalk.workflow.inputs import identify_base, identify_corpus
@@ -28,7 +27,8 @@ from ropewalk.workflow.proposal import Draft, fitted, propose, written
 from ropewalk.workflow.stages import build_pipeline, require_longer
 
 _SCHEMA = WORK / "recipe.schema.json"
-_DATASET_RECORDS = 20_000
+_DATASET_RECORDS, _RECORD_BYTES = 20_000, 4000
+"""How many are read unless the user says, and a guess at their size."""
 _COMMENTS = {
     "base": "The model to extend.",
     "corpus": "It is split by document into train, search, dev and test.",
@@ -54,6 +54,8 @@ class Wishes(NamedTuple):
     window: int | None = None
     field: str = "text"
     join: bool = False
+    dataset: Draft = {}  # noqa: RUF012
+    """Its subset, split and limit, as far as they are given."""
 
 
 def scaffold(project: Project, wishes: Wishes, replace: bool) -> tuple[Recipe, Pipeline]:
@@ -75,10 +77,12 @@ def scaffold(project: Project, wishes: Wishes, replace: bool) -> tuple[Recipe, P
         require_longer(wishes.target, window := wishes.window or architecture.geometry.window)
         codec = Codec(fetch(base.model, model.content, weights=bool(folder)))
         text, sources = identify_corpus(corpus, project, digest)
-    if wishes.join:
-        require_joinable(read_sources(sources), codec, wishes.target, corpus.splits)
-    else:
-        require_long(read_sources(sources), codec, wishes.target)
+    if lack := what_lacks(
+        read_sources(sources), codec, wishes.target, corpus.splits if wishes.join else None
+    ):
+        raise Refusal(
+            lack + (f" To read past record {corpus.limit:,}, raise --limit." if corpus.limit else "")
+        )
     given["base"] |= {} if folder else {"revision": model.content}
     given["corpus"] |= {"revision": sources[0].revision} if corpus.dataset else {}
 
@@ -89,7 +93,7 @@ def scaffold(project: Project, wishes: Wishes, replace: bool) -> tuple[Recipe, P
         return build_pipeline(parsed(draft), path.stem, project)
 
     hardware = Hardware.here(Resources())
-    size = sum(Path(name).stat().st_size for name in text.files) or math.inf
+    size = sum(Path(name).stat().st_size for name in text.files) or _RECORD_BYTES * (corpus.limit or 0)
     draft = fitted(given | propose(window, wishes.target, int(hardware.gpus), size), plan, hardware)
     recipe = parsed(draft)
     write_bytes(project.root / _SCHEMA, canonical(Recipe.model_json_schema()))
@@ -101,7 +105,8 @@ def scaffold(project: Project, wishes: Wishes, replace: bool) -> tuple[Recipe, P
 
 def _from(project: Project, path: Path, prefix: str = "") -> str:
     """As the recipe names it: relative if it is in the project, so that the two can move together."""
-    whole = user_path(path).resolve()
+    whole = user_path(path)  # a link to a file keeps its name, which says its format
+    whole = whole.resolve() if whole.is_dir() else whole.parent.resolve() / whole.name
     if not whole.is_relative_to(project.root):
         return str(whole)
     name = whole.relative_to(project.root).as_posix()
@@ -116,6 +121,7 @@ def _corpus(project: Project, wishes: Wishes) -> Draft:
     else:
         names = [name if name == STDLIB else _from(project, Path(name)) for name in wishes.corpus]
         section = {"paths": names if others else names[0]}
+    section |= wishes.dataset
     section |= {} if wishes.field == Corpus.model_fields["field"].default else {"field": wishes.field}
     return section | ({"join": written(wishes.target)} if wishes.join else {})
 
