@@ -35,7 +35,7 @@ def build_store(
                 raise Refusal(
                     f"{text.name} mixes conversations and text in one source. Make them two of a mixture."
                 )
-            stored = tokens.astype(TOKEN_TYPE)
+            stored = tokens.astype(TOKEN_TYPE).data
             rows.append(
                 {
                     "name": text.name,

@@ -108,7 +108,7 @@ def _content(record: Any, field: str, where: str) -> Content:
         raise Refusal(
             f"{where} has no text under the key '{field}'. Set field to one of its keys: {keys or 'none'}."
         )
-    value = "" if record[field] is None else record[field]  # counted as empty
+    value: Any = "" if record[field] is None else record[field]  # counted as empty
     if isinstance(value, list) and set(map(type, value)) <= {int}:
         return value
     is_chat = isinstance(value, list) and all(isinstance(each, dict) for each in value)

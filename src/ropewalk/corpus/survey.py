@@ -20,9 +20,9 @@ def what_lacks(texts: Iterable[Text], codec: Codec, length: int, joined: Splits 
     first = list(islice(texts, FEWEST_LONG))
     if len(first) < FEWEST_LONG:
         return (
-            f"The corpus needs {FEWEST_LONG} documents of {length:,} tokens, one for each split, and has only "
-            f"{len(first)} of any length. A text file is one document, so cut a large one into its parts. "
-            "Conversations do not count."
+            f"The corpus needs {FEWEST_LONG} documents of {length:,} tokens, one for each split, and has "
+            f"only {len(first)} of any length. A text file is one document, so cut a large one into its "
+            "parts. Conversations do not count."
         )
     texts = chain(first, texts)
     return _too_few_tokens(texts, codec, length, joined) if joined else _too_few_long(texts, codec, length)

@@ -14,7 +14,7 @@ _SERVING = """\
 vllm serve FOLDER --max-model-len {length} --dtype {dtype}
 python -m sglang.launch_server --model-path FOLDER --context-length {length} --dtype {dtype}
 transformers serve FOLDER  # transformers 5
-# transformers 4 or 5:
+# transformers 5, or 4 for any family but Phi-3 and OLMo 2:
 python -c "import transformers; print(transformers.pipeline('text-generation', 'FOLDER')('Hello'))"
 ```"""
 

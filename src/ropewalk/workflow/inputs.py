@@ -59,7 +59,8 @@ def identify_base(base: Base, project: Project, digest: DigestCache) -> tuple[Id
 
 def identify_corpus(corpus: Corpus, project: Project, digest: DigestCache) -> tuple[Identity, list[Source]]:
     """Also gives the sources as the stage must read them."""
-    contents, sources, files = [], [], {}
+    contents, sources = [], []
+    files: dict[str, str] = {}
     for source in corpus.sources:
         if source.dataset:
             sources.append(source.model_copy(update={"revision": _known_commit(source, project)}))
@@ -79,7 +80,7 @@ def identify_corpus(corpus: Corpus, project: Project, digest: DigestCache) -> tu
 def identify_files(paths: Sequence[str], digest: DigestCache) -> Identity:
     def spelled(file: Path) -> object:
         found = Format.of(file)  # stored keys have the two plain formats as booleans
-        return {("text", None): False, ("jsonl", None): True}.get(found, found)
+        return {Format("text", None): False, Format("jsonl", None): True}.get(found, found)
 
     files = {path: digest(path) for path in find_files(paths)}
     content = digest_of(sorted(((found, spelled(path)) for path, found in files.items()), key=str))
