@@ -24,9 +24,9 @@ SMALLER = {
 }
 
 
-def blocks(page, language):
+def blocks(page, language, smaller=SMALLER):
     found = re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
-    for old, new in SMALLER.items():
+    for old, new in smaller.items():
         found = [re.sub(old, new, each) for each in found]
     return found
 
@@ -47,9 +47,8 @@ def test_a_page_s_commands_work_in_their_order(page, project, monkeypatch):
         if program == "openssl":
             subprocess.run([program, *arguments], check=True)
             continue
-        if (
-            arguments[0] == "init"
-        ):  # apart, so that `run` finds its work done. test_init.py runs such a recipe
+        # Apart, so that `run` finds its work done. test_init.py runs such a recipe.
+        if arguments[0] == "init":
             arguments = ["-C", "../new", *arguments]
         arguments += ["--passes", "3", "--documents", "1"] if arguments[0] in ("search", "compare") else []
         result = CliRunner().invoke(app, arguments, catch_exceptions=False)
@@ -73,7 +72,7 @@ def test_every_yaml_example_is_valid():
         "target": "2M",
         "ladder": [{"length": "1M", "steps": 1}],
     }
-    examples = [parse_yaml(block, page) for page in PAGES for block in blocks(page, "yaml")]
+    examples = [parse_yaml(block, page) for page in PAGES for block in blocks(page, "yaml", {})]
     assert len(examples) > 4
     for example in examples:
         Site.parse(example, "") if "deploy" in example else Recipe.parse(least | example, "")

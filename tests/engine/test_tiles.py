@@ -134,13 +134,13 @@ class Tensors(TorchDispatchMode):
 
 
 def test_no_tensor_is_tokens_by_vocabulary_or_tokens_by_tokens(tmp_path):
-    folder = tiny.save_model(tmp_path, "mistral", vocab_size=128_000, hidden_size=8, sliding_window=3000)
+    folder = tiny.save_model(tmp_path, "mistral", vocab_size=160_000, hidden_size=8, sliding_window=3000)
     engine, tokens = tiny.engine_of(folder, training=True, widen=False), tiny.tokens(8192)
     with Tensors() as tensors:
         engine.losses(tokens, engine.geometry.identity, np.arange(1, 8192, 8))
         packing = Packing([0, 5000], np.r_[0:5000, 0:3192])
         engine.learn(tokens, engine.geometry.identity, np.arange(1, 8192, 8), np.ones(1024), packing)
-    assert tensors.largest == 128_000 * 8  # the embedding's gradient
+    assert tensors.largest == 160_000 * 8  # the embedding's gradient; a block of scores is a little smaller
 
 
 @pytest.mark.parametrize("layers", [1, 3])

@@ -61,7 +61,7 @@ def test_the_recipe_moves_with_its_project_and_is_never_overwritten(tmp_path, ll
             False,
             "documents of 3,300 tokens. The corpus needs at least 4 .* has 2 among its 10 .* 3,550 .*--join",
         ),
-        (3300, True, "needs about 49,500 tokens .* has 28,\\d+, with each"),
+        (3300, True, "needs about 49,500 tokens, and has 28,\\d+, with each"),
         (256, False, "must exceed the base's 256"),
     ],
 )

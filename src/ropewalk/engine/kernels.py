@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -67,18 +68,19 @@ class OneDnn(CpuSdpa):
     """
 
     name = "blocked on oneDNN"
-    _ROWS = 512
+    _ROWS, _CAUSAL_ROWS = 512, 256
+    """Half of a block on the diagonal is wasted."""
     _FEWEST_SCORES = 2**19
     """In a smaller block, SDPA is as fast."""
 
     def __init__(self) -> None:
-        self._future = torch.full((self._ROWS, self._ROWS), -torch.inf).triu(1)
+        self._future = torch.full((self._CAUSAL_ROWS, self._CAUSAL_ROWS), -torch.inf).triu(1)
         # Once glibc has freed a block this large, it reuses smaller ones and does not map each anew.
-        torch.empty(30 * 2**20, dtype=torch.uint8)
+        np.empty(30 * 2**20, np.uint8)  # never touched, so it takes no memory
 
     def _scores(self, q: Tensor, k: Tensor, causal: bool) -> Iterator[tuple[slice, Tensor]]:
         """Some rows, and their scores for the keys that the last of them sees."""
-        size = self._ROWS // 2 if causal else self._ROWS  # half of a block on the diagonal is wasted
+        size = self._CAUSAL_ROWS if causal else self._ROWS
         for first in range(0, len(q), size):
             rows = q[first : first + size]
             scores = linear(rows, k[: first + size] if causal else k)
