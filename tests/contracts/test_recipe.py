@@ -59,6 +59,7 @@ def test_overrides_reach_lists_and_strategies_and_not_aliases(load, tmp_path, mo
         ),
         (CLEAN + "target: 64k\n", None, "line 6.*duplicate key"),
         (CLEAN + "\tseed: 1", None, "not valid YAML at line 6"),
+        ("seed:\xa01\n" + CLEAN, None, "no-break space"),
         (CLEAN.encode("utf-16-le"), None, "not UTF-8"),
         ("", None, "must hold keys and values"),
         ("#" * 70_000, None, "larger than the limit"),

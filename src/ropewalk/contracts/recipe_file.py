@@ -66,7 +66,10 @@ def parse_yaml(text: str, source: object) -> Any:
     except (YAMLError, ValueError, TypeError, LookupError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" at line {mark.line + 1}" if mark else ""
-        raise Refusal(f"{source} is not valid YAML{where}: {getattr(error, 'problem', error)}") from None
+        unseen = ". It holds a no-break space, which YAML takes for text." if "\xa0" in text else ""
+        raise Refusal(
+            f"{source} is not valid YAML{where}: {getattr(error, 'problem', error)}{unseen}"
+        ) from None
 
 
 def _require_small(text: str, source: object) -> None:
