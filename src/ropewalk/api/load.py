@@ -72,6 +72,7 @@ def complete(bundle: Bundle, prompt: str, most: int, chat: bool) -> Completion:
 def continuation(tokenizer: Any, prompt: list[int], new: list[int]) -> str:
     """Decoded after the prompt's end, since some tokenizers drop a first token's space."""
     before, after = (
-        tokenizer.decode(each, skip_special_tokens=True) for each in (prompt[-8:], prompt[-8:] + new)
+        tokenizer.decode(each, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        for each in (prompt[-8:], prompt[-8:] + new)
     )
     return str(after[len(before) :])

@@ -118,4 +118,4 @@ class Codec:
         return self.encode_all([text])[0]
 
     def decode(self, tokens: Tokens) -> str:
-        return str(self._tokenizer.decode(tokens.tolist()))
+        return str(self._tokenizer.decode(tokens.tolist(), clean_up_tokenization_spaces=False))

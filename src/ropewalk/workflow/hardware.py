@@ -18,8 +18,8 @@ from ropewalk.engine.cost import Work
 GIB = 2**30
 _CLUSTER_GPU = 80
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-# Fitted to benchmarks/engine.py: the share of the matmul peak that a pass reaches, and an exponential's cost.
-_CPU_SHARE, _FLOPS_PER_EXPONENTIAL = 0.7, 100
+# Fitted to benchmarks/engine.py: a pass's share of NumPy's matmul rate, and an exponential's cost.
+_CPU_SHARE, _FLOPS_PER_EXPONENTIAL = 0.9, 30
 _FLOAT32_SLOWDOWN = 10
 
 
@@ -56,16 +56,13 @@ class Hardware:
             return (
                 work.flops / (devices * self.gpu_flops) * (_FLOAT32_SLOWDOWN if precision == "float32" else 1)
             )
-        return work.flops and _cpu_seconds(work, _cpu_flops())  # CPU ranks share the same cores
-
-
-def _cpu_seconds(work: Work, peak: float) -> float:
-    return (work.flops + _FLOPS_PER_EXPONENTIAL * work.exponentials) / (_CPU_SHARE * peak)
+        flops = work.flops + _FLOPS_PER_EXPONENTIAL * work.exponentials
+        return flops and flops / (_CPU_SHARE * _cpu_flops())  # CPU ranks share the same cores
 
 
 def reference_seconds(work: Work, on_gpu: bool) -> float:
-    """On two fast cores or one H100. No measurement enters, so a budget buys the same items everywhere."""
-    return work.flops / 400e12 if on_gpu else _cpu_seconds(work, 400e9)
+    """On two fast cores or one H100. Never measured or refitted, so a budget always buys the same items."""
+    return work.flops / 400e12 if on_gpu else (work.flops + 100 * work.exponentials) / 280e9
 
 
 def usable_cores() -> int:
