@@ -31,10 +31,9 @@ def with_map(regime, **changes):
     return regime.model_copy(update={"map": regime.map.model_copy(update=changes)})
 
 
-def plant(defect, context):
+def plant(defect, context, position):
     """Assemble the candidate wrongly, and record that as the stage's own work."""
     out = context.stage.out
-    position = Position.read(out / POSITION)
     *shorter, target = position.regimes
     planted = {
         "unscaled": target.model_copy(update={"map": position.geometry.identity}),
@@ -84,8 +83,9 @@ def main():
         pipeline = plan_recipe(project, options.recipe, options.set, "gate")
         run(project, pipeline)
         job = pipeline.find("assemble")
+        sound = Position.read(StageFolder.of(project, job).out / POSITION)
         for defect in defects:
-            plant(defect, Context(job, StageFolder.of(project, job)))
+            plant(defect, Context(job, StageFolder.of(project, job)), sound)
             with ExitStack() as patches:
                 for patch in cut_attention(2048) if defect == "cut attention" else ():
                     patches.enter_context(patch)
