@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ropewalk.contracts.errors import Refusal
 from ropewalk.contracts.files import not_text, read_text, reading_text
@@ -108,7 +108,8 @@ def _content(record: Any, field: str, where: str) -> Content:
         raise Refusal(
             f"{where} has no text under the key '{field}'. Set field to one of its keys: {keys or 'none'}."
         )
-    value: Any = "" if record[field] is None else record[field]  # counted as empty
+    if (value := record[field]) is None:
+        return ""  # counted as empty
     if isinstance(value, list) and set(map(type, value)) <= {int}:
         return value
     is_chat = isinstance(value, list) and all(isinstance(each, dict) for each in value)
@@ -121,4 +122,4 @@ def _content(record: Any, field: str, where: str) -> Content:
         "".join(texts).encode()
     except UnicodeError:
         raise Refusal(f"{where} holds half of a surrogate pair, which is valid JSON but not text.") from None
-    return value
+    return cast(Content, value)
